@@ -1,0 +1,5 @@
+"""The Tubelet SDK."""
+
+from tubelet.detections import Detections, Result
+
+__all__ = ["Detections", "Result"]

@@ -1,0 +1,3 @@
+from tubelet_cli.main import main
+
+main()

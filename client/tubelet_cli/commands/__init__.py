@@ -1,0 +1,1 @@
+"""A module for each subcommand, with a function of the same name. Heavy imports wait for use."""

@@ -1,0 +1,1 @@
+"""Builds, trains, compresses, exports and evaluates detectors."""

@@ -1,0 +1,1 @@
+"""The Tubelet server: engine, temporal stage and gRPC service."""
