@@ -15,3 +15,27 @@ class ModelError(InputError):
 
 class DeviceError(TubeletError):
     """The GPU cannot be used, or has failed for good."""
+
+
+class SourceUnavailableError(InputError):
+    """A camera or URL cannot be reached, or has stopped sending."""
+
+
+class ServerError(TubeletError):
+    """The server did not do what was asked."""
+
+
+class ServerUnavailableError(ServerError):
+    """No server answers at the address, or it went away and did not come back in time."""
+
+
+class AuthenticationError(ServerError):
+    """The token or a certificate is missing or was refused."""
+
+
+class LimitError(ServerError):
+    """The request is past one of the server's limits, or the server is full."""
+
+
+class DeadlineError(ServerError, TimeoutError):
+    """The call's time ran out."""

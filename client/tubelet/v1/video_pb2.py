@@ -24,17 +24,17 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16tubelet/v1/video.proto\x12\ntubelet.v1\"B\n\x0bVideoFormat\x12 \n\x05\x63odec\x18\x01 \x01(\x0e\x32\x11.tubelet.v1.Codec\x12\x11\n\textradata\x18\x02 \x01(\x0c\"k\n\x0bVideoPacket\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\x12\x10\n\x08keyframe\x18\x02 \x01(\x08\x12\x13\n\x0b\x64\x65\x63ode_only\x18\x03 \x01(\x08\x12\'\n\x06\x66ormat\x18\x04 \x01(\x0b\x32\x17.tubelet.v1.VideoFormat*>\n\x05\x43odec\x12\x15\n\x11\x43ODEC_UNSPECIFIED\x10\x00\x12\x0e\n\nCODEC_H264\x10\x01\x12\x0e\n\nCODEC_HEVC\x10\x02\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16tubelet/v1/video.proto\x12\ntubelet.v1\"\xbc\x01\n\x0bVideoFormat\x12 \n\x05\x63odec\x18\x01 \x01(\x0e\x32\x11.tubelet.v1.Codec\x12\x11\n\textradata\x18\x02 \x01(\x0c\x12\x10\n\x08rotation\x18\x03 \x01(\r\x12\x10\n\x08mirrored\x18\x04 \x01(\x08\x12\x14\n\x0cpixel_aspect\x18\x05 \x01(\x01\x12\x19\n\x0c\x63olor_matrix\x18\x06 \x01(\rH\x00\x88\x01\x01\x12\x12\n\nfull_range\x18\x07 \x01(\x08\x42\x0f\n\r_color_matrix\"k\n\x0bVideoPacket\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\x12\x10\n\x08keyframe\x18\x02 \x01(\x08\x12\x13\n\x0b\x64\x65\x63ode_only\x18\x03 \x01(\x08\x12\'\n\x06\x66ormat\x18\x04 \x01(\x0b\x32\x17.tubelet.v1.VideoFormat*>\n\x05\x43odec\x12\x15\n\x11\x43ODEC_UNSPECIFIED\x10\x00\x12\x0e\n\nCODEC_H264\x10\x01\x12\x0e\n\nCODEC_HEVC\x10\x02\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'tubelet.v1.video_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_CODEC']._serialized_start=215
-  _globals['_CODEC']._serialized_end=277
-  _globals['_VIDEOFORMAT']._serialized_start=38
-  _globals['_VIDEOFORMAT']._serialized_end=104
-  _globals['_VIDEOPACKET']._serialized_start=106
-  _globals['_VIDEOPACKET']._serialized_end=213
+  _globals['_CODEC']._serialized_start=338
+  _globals['_CODEC']._serialized_end=400
+  _globals['_VIDEOFORMAT']._serialized_start=39
+  _globals['_VIDEOFORMAT']._serialized_end=227
+  _globals['_VIDEOPACKET']._serialized_start=229
+  _globals['_VIDEOPACKET']._serialized_end=336
 # @@protoc_insertion_point(module_scope)

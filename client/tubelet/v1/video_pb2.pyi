@@ -16,12 +16,22 @@ CODEC_H264: Codec
 CODEC_HEVC: Codec
 
 class VideoFormat(_message.Message):
-    __slots__ = ("codec", "extradata")
+    __slots__ = ("codec", "extradata", "rotation", "mirrored", "pixel_aspect", "color_matrix", "full_range")
     CODEC_FIELD_NUMBER: _ClassVar[int]
     EXTRADATA_FIELD_NUMBER: _ClassVar[int]
+    ROTATION_FIELD_NUMBER: _ClassVar[int]
+    MIRRORED_FIELD_NUMBER: _ClassVar[int]
+    PIXEL_ASPECT_FIELD_NUMBER: _ClassVar[int]
+    COLOR_MATRIX_FIELD_NUMBER: _ClassVar[int]
+    FULL_RANGE_FIELD_NUMBER: _ClassVar[int]
     codec: Codec
     extradata: bytes
-    def __init__(self, codec: _Optional[_Union[Codec, str]] = ..., extradata: _Optional[bytes] = ...) -> None: ...
+    rotation: int
+    mirrored: bool
+    pixel_aspect: float
+    color_matrix: int
+    full_range: bool
+    def __init__(self, codec: _Optional[_Union[Codec, str]] = ..., extradata: _Optional[bytes] = ..., rotation: _Optional[int] = ..., mirrored: _Optional[bool] = ..., pixel_aspect: _Optional[float] = ..., color_matrix: _Optional[int] = ..., full_range: _Optional[bool] = ...) -> None: ...
 
 class VideoPacket(_message.Message):
     __slots__ = ("data", "keyframe", "decode_only", "format")

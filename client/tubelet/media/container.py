@@ -1,0 +1,128 @@
+"""One opening of a video file or stream: its packets, and whether it ended where it should."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Self
+
+import av
+from av.stream import Disposition
+
+from tubelet.errors import InputError, SourceUnavailableError
+from tubelet.media.display import describe
+from tubelet.media.source import DEFAULT_RATE
+
+_TIMEOUTS = (15.0, 10.0)  # seconds to open a stream, and to wait for its next packet
+_SLACK = 0.5  # seconds by which a whole file may fall short of the duration that it states
+_INTERLACED = range(2, 6)  # of FFmpeg's AVFieldOrder
+# These hold no presentation times, so only a decoder can put their frames in order.
+_UNTIMED_FORMATS = ("avi", "h264", "hevc", "asf", "mpeg")
+
+
+class Container:
+    """Errors name `name` and never `location`, which may hold a password."""
+
+    def __init__(
+        self,
+        name: str,
+        location: Path | str,
+        driver: str | None = None,
+        options: dict[str, str] | None = None,
+    ) -> None:
+        self.name = name
+        self.cut_short = False
+        try:
+            if isinstance(location, Path):
+                if location.is_file() and not location.stat().st_size:
+                    raise InputError(f"{name}: the file is empty")
+                # A playlist that poses as a video must not reach the network.
+                self._input = av.open(location, options={"protocol_whitelist": "file"})
+            else:
+                self._input = av.open(location, "r", driver, options, timeout=_TIMEOUTS)
+        except av.FFmpegError as error:
+            raise self._explain(error, isinstance(location, Path)) from None
+        videos = [
+            stream
+            for stream in self._input.streams.video
+            if stream.codec_context and Disposition.attached_pic not in stream.disposition
+        ]
+        if not videos or self._input.format.name == "tty":  # FFmpeg draws text files as video.
+            self._input.close()
+            raise InputError(f"{name}: it holds no video that can be decoded")
+        best = self._input.streams.best("video")
+        self.stream = next((stream for stream in videos if stream is best), videos[0])
+        self.format = describe(self.stream)
+        self.period = 1 / float(self.stream.guessed_rate or DEFAULT_RATE)  # seconds
+        self.tick = float(self.stream.time_base)  # seconds in one unit of `pts`
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._input.close()
+
+    @property
+    def forwardable(self) -> bool:
+        """Each packet is one frame that a server can decode, and tells its place in the order."""
+        codec = self.stream.codec_context
+        unordered = self._input.format.name in _UNTIMED_FORMATS and codec.has_b_frames
+        return bool(self.format.codec) and codec.field_order not in _INTERLACED and not unordered
+
+    @property
+    def duration(self) -> float | None:
+        if self.stream.duration:
+            return self.stream.duration * self.tick
+        return self._input.duration / av.time_base if self._input.duration else None
+
+    @property
+    def endless(self) -> bool:
+        """It states neither a duration nor, unless it is a playlist, a size."""
+        sized = (self._input.size or 0) > 0 and self._input.format.name not in ("hls", "dash")
+        return not self.duration and not sized
+
+    def packets(self) -> Iterator[av.Packet]:
+        """The video's packets in decode order, without a last one that is incomplete."""
+        index = self.stream.index
+        last: dict[int, av.Packet] = {}  # by stream: the sound may run on after the video
+        damaged = None
+        try:
+            for packet in self._input.demux():
+                if not packet.size:
+                    continue
+                stream = packet.stream_index
+                if stream not in last or (packet.pts or 0) >= (last[stream].pts or 0):
+                    last[stream] = packet
+                if stream != index:
+                    continue
+                if damaged is not None:
+                    yield damaged
+                damaged = packet if packet.is_corrupt else None
+                if damaged is None:
+                    yield packet
+        except (av.InvalidDataError, av.EOFError):
+            self.cut_short = True
+        except av.FFmpegError as error:
+            raise SourceUnavailableError(f"{self.name}: reading failed: {_cause(error)}") from None
+        else:
+            self.cut_short = damaged is not None or self._promises_more(list(last.values()))
+
+    def _promises_more(self, last: list[av.Packet]) -> bool:
+        entries, size = self.stream.index_entries, self._input.size or 0
+        if len(entries) and 0 < size < entries[-1].pos + entries[-1].size:
+            return True
+        if self._input.duration_estimation_method != "stream" or not self._input.duration:
+            return False
+        ends = [((p.pts or p.dts or 0) + (p.duration or 0)) * float(p.time_base) for p in last]
+        return max(ends, default=0) + self.period + _SLACK < self._input.duration / av.time_base
+
+    def _explain(self, error: av.FFmpegError, is_file: bool) -> InputError:
+        if isinstance(error, av.HTTPUnauthorizedError | av.HTTPForbiddenError):
+            return InputError(f"{self.name}: access was refused. Check the user and the password")
+        if not is_file:
+            return SourceUnavailableError(f"{self.name}: cannot be opened: {_cause(error)}")
+        if isinstance(error, FileNotFoundError | PermissionError):
+            return InputError(f"{self.name}: {error.strerror}")
+        return InputError(f"{self.name}: not a video, or corrupt, or cut short before its index")
+
+
+def _cause(error: av.FFmpegError) -> str:
+    return "it timed out" if isinstance(error, av.ExitError) else str(error.strerror)

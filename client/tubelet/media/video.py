@@ -1,0 +1,165 @@
+"""Video files and streams, read as pixels or as packets with the same numbers and times."""
+
+import logging
+from collections.abc import Callable, Iterable, Iterator
+from datetime import UTC, datetime
+from functools import cached_property, partial
+from itertools import chain, takewhile
+from pathlib import Path
+from time import monotonic
+from typing import TypeVar
+
+import av
+
+from tubelet.errors import InputError, SourceUnavailableError
+from tubelet.media.container import Container
+from tubelet.media.decoder import Decoded, PacketDecoder
+from tubelet.media.display import Display
+from tubelet.media.images import MAX_PIXELS, Pixels
+from tubelet.media.packets import forward, starting_at
+from tubelet.media.source import Encoding, Outgoing, Source, SourceFrame, encode
+from tubelet.media.timeline import Timeline
+from tubelet.retry import backoff
+
+log = logging.getLogger(__name__)
+
+Item = TypeVar("Item")
+Reader = Callable[[Container, Timeline, int], Iterator[Item]]  # the int: the first frame wanted
+
+
+class Video(Source):
+    """A file or a stream. A live one reconnects by itself, and its numbers and times carry on."""
+
+    def __init__(
+        self,
+        name: str,
+        location: Path | str,
+        fps: float | None = None,
+        *,
+        live: bool | None = False,
+        wait: bool = False,
+        driver: str | None = None,
+        options: dict[str, str] | None = None,
+    ) -> None:
+        """live: None to ask the stream. wait: keep trying a camera that has never answered."""
+        super().__init__(name, (location,) if isinstance(location, Path) else ())
+        self._open = partial(Container, name, location, driver, options)
+        self._fps = fps
+        self._live = live
+        self._wait = wait
+        self._began: float | None = None  # when a camera first answered, by the monotonic clock
+
+    @property
+    def live(self) -> bool:
+        if self._live is None:
+            try:
+                with self._open() as container:
+                    self._live = container.endless
+            except SourceUnavailableError:
+                if not self._wait:
+                    raise
+                self._live = True
+        return self._live
+
+    @cached_property
+    def frame_count(self) -> int | None:
+        if self.live:
+            return None
+        with self._open() as container:
+            duration = container.duration or 0
+            frames = container.stream.frames or duration / container.period
+            return round(min(frames, duration * self._fps) if self._fps else frames) or None
+
+    def frames(self, start: int = 0) -> Iterator[SourceFrame]:
+        return self._read(self._frames, start)
+
+    def messages(
+        self, start: int = 0, encoding: Encoding = "auto", local: bool = True
+    ) -> Iterator[Outgoing]:
+        def read(container: Container, timeline: Timeline, start: int) -> Iterator[Outgoing]:
+            if container.forwardable and encoding in ("auto", "packets"):
+                return self._packets(container, timeline, start)
+            frames = self._frames(container, timeline, start)
+            return (encode(frame, encoding, local) for frame in frames)
+
+        return self._read(read, start)
+
+    def _read(self, reader: Reader[Item], start: int) -> Iterator[Item]:
+        items = self._read_live(reader, start) if self.live else self._read_file(reader, start)
+        return takewhile(lambda _: not self._closed.is_set(), items)
+
+    def _read_file(self, reader: Reader[Item], start: int) -> Iterator[Item]:
+        timeline = Timeline(self._fps)
+        with self._open() as container:
+            yield from reader(container, timeline, start)
+        if not timeline.next_number:
+            raise InputError(f"{self.name}: no frame could be decoded. The video is corrupt")
+        if container.cut_short and not self.cut_short:
+            self.cut_short = True
+            log.warning(
+                "%s was cut short: it ends after %d frames", self.name, timeline.next_number
+            )
+
+    def _read_live(self, reader: Reader[Item], number: int) -> Iterator[Item]:
+        delays = backoff()
+        while True:
+            try:
+                with self._open() as container:
+                    self._began = self._began or monotonic()
+                    timeline = Timeline(self._fps, number, monotonic() - self._began)
+                    for item in reader(container, timeline, 0):
+                        yield item
+                        number, delays = timeline.next_number, backoff()
+                trouble = f"{self.name}: the stream ended"
+            except InputError as error:
+                passing = isinstance(error, SourceUnavailableError) and self._wait
+                if not passing and self._began is None:
+                    raise
+                trouble = str(error)
+            delay = next(delays)
+            log.warning("%s. Reconnecting in %.1f s", trouble, delay)
+            if self._closed.wait(delay):
+                return
+
+    def _packets(self, container: Container, timeline: Timeline, start: int) -> Iterator[Outgoing]:
+        packets = forward(container, timeline, self.live)
+        return starting_at(start, packets) if start else packets
+
+    def _frames(
+        self, container: Container, timeline: Timeline, start: int
+    ) -> Iterator[SourceFrame]:
+        if container.forwardable:  # The server's own decoder, so that the pixels are the same.
+            for decoded in _decode(self._packets(container, timeline, start)):
+                assert decoded.number is not None and decoded.time is not None
+                yield self._frame(decoded.number, decoded.time, partial(_pixels, decoded))
+            return
+        display = Display(container.format, MAX_PIXELS)
+        codec = container.stream.codec_context
+        codec.options = {"max_pixels": str(MAX_PIXELS)}
+        for packet in chain(container.packets(), [None]):
+            try:
+                pictures = codec.decode(packet)
+            except av.FFmpegError:
+                continue  # A player passes over a damaged packet too.
+            for picture in pictures:
+                pts = picture.best_effort_timestamp
+                stamp = None if pts is None else pts * container.tick
+                number, time, sampled = timeline.place(stamp, container.period)
+                if sampled and number >= start:
+                    yield self._frame(number, time, partial(display.rgb, picture))
+
+    def _frame(self, number: int, time: float, load: Callable[[], Pixels]) -> SourceFrame:
+        return SourceFrame(number, time, self.name, load, datetime.now(UTC) if self.live else None)
+
+
+def _decode(packets: Iterable[Outgoing]) -> Iterator[Decoded]:
+    decoder = PacketDecoder()
+    for outgoing in packets:
+        yield from decoder.decode(outgoing.frame)
+    yield from decoder.flush()
+
+
+def _pixels(decoded: Decoded) -> Pixels:
+    if decoded.rgb is None:
+        raise InputError(f"frame {decoded.number}: {decoded.error}")
+    return decoded.rgb
