@@ -3,7 +3,14 @@
 from typing import NamedTuple
 
 import numpy as np
+from numba.extending import register_jitable
 from numpy.typing import NDArray
+
+from tubelet_server.compiling import compiled
+
+Floats = NDArray[np.float32]
+Indices = NDArray[np.int64]
+Corners = tuple[np.float32, np.float32, np.float32, np.float32]
 
 
 class Candidates(NamedTuple):
@@ -12,3 +19,54 @@ class Candidates(NamedTuple):
     boxes: NDArray[np.float32]  # (N, 4): x1, y1, x2, y2 in the frame's pixels
     scores: NDArray[np.float32]  # (N,)
     classes: NDArray[np.int32]  # (N,): indices into the class names; there is no background
+
+
+NO_CANDIDATES = Candidates(
+    np.empty((0, 4), np.float32), np.empty(0, np.float32), np.empty(0, np.int32)
+)
+
+
+@register_jitable
+def corners(boxes: Floats, row: int) -> Corners:
+    """Return a row as a tuple, which compiled code keeps in registers; a view would be counted."""
+    return boxes[row, 0], boxes[row, 1], boxes[row, 2], boxes[row, 3]
+
+
+@register_jitable(error_model="numpy")
+def iou(a: Corners, b: Corners) -> np.float32:
+    """Return intersection over union, rounded as torchvision rounds. Two empty boxes give NaN."""
+    width = max(min(a[2], b[2]) - max(a[0], b[0]), np.float32(0))
+    height = max(min(a[3], b[3]) - max(a[1], b[1]), np.float32(0))
+    shared = width * height
+    return shared / ((a[2] - a[0]) * (a[3] - a[1]) + (b[2] - b[0]) * (b[3] - b[1]) - shared)
+
+
+def nms(candidates: Candidates, threshold: float, limit: int) -> tuple[Indices, Indices]:
+    """Suppress within each class, and keep the best `limit` boxes. Ties go to the lower index.
+
+    Returns the kept rows, best first, and for each candidate the position among them of the box
+    that stands for it: itself, the one that suppressed it, or -1 past the limit.
+    """
+    order = (-candidates.scores).argsort(kind="stable")
+    return _suppress(candidates.boxes, candidates.classes, order, threshold, limit)
+
+
+@compiled
+def _suppress(
+    boxes: Floats, classes: NDArray[np.int32], order: Indices, threshold: float, limit: int
+) -> tuple[Indices, Indices]:
+    kept = np.empty(len(order), np.int64)
+    winners = np.empty(len(order), np.int64)
+    count = 0
+    for row in order:
+        box, winner = corners(boxes, row), -1
+        for position in range(count):
+            rival = kept[position]
+            if classes[rival] == classes[row] and iou(corners(boxes, rival), box) > threshold:
+                winner = position
+                break
+        if winner < 0 and count < limit:
+            winner, kept[count] = count, row
+            count += 1
+        winners[row] = winner
+    return kept[:count], winners

@@ -1,0 +1,26 @@
+"""Numba compilation for the box and temporal code, with a disk cache that cannot go stale."""
+
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numba
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_PACKAGE = Path(__file__).parent
+_SOURCES = [_PACKAGE / "boxes.py", *sorted(_PACKAGE.glob("temporal/*.py"))]
+_CHECKSUM = zlib.crc32(b"".join(path.read_bytes() for path in _SOURCES))
+
+
+def compiled(function: Function) -> Function:
+    """Compile on first use, without the GIL, and with NumPy's rules for division by zero."""
+    # Numba watches only the function's own file, and would miss a change to a helper in another.
+    # It names cache files after the function, so the name carries a checksum of them all.
+    function.__qualname__ += f"_{_CHECKSUM:08x}"
+    options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+    try:
+        return numba.njit(function, cache=True, **options)
+    except RuntimeError:  # no folder is writable, as in a read-only container
+        return numba.njit(function, **options)

@@ -1,0 +1,136 @@
+"""The temporal stage of one session: the look-ahead, the method, the selection and the ids."""
+
+import math
+from collections import deque
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from tubelet.errors import InputError
+from tubelet_server.boxes import Candidates, nms
+from tubelet_server.temporal.chains import Chains
+from tubelet_server.temporal.frames import NOTHING, Observation, Tracked
+from tubelet_server.temporal.settings import LONGEST_PAUSE, TemporalSettings
+from tubelet_server.temporal.track_ids import TrackIds
+
+MAX_HELD_FRAMES = 2_000_000
+MAX_HELD_BOXES = 10_000_000
+
+_USUAL_STEP = 1 / 25  # seconds, where timestamps repeat or run backwards
+_SHORTEST_STEP = 1e-3
+_CHAIN_ID_MEMORY = 0.5  # seconds
+
+
+class _Held(NamedTuple):
+    clock: float
+    cut: bool
+    invalid: bool
+
+
+class TemporalStage:
+    """Gives one `Tracked` for each `Observation`, in order, after the look-ahead. Not thread-safe.
+
+    recent: to resume a session, its last results with their times, oldest first. Their ids pass to
+        the boxes that overlap them.
+    next_track: the first id that is free.
+    """
+
+    def __init__(
+        self,
+        settings: TemporalSettings,
+        recent: Sequence[tuple[float, Tracked]] = (),
+        next_track: int = 1,
+    ) -> None:
+        self._settings = settings
+        names = settings.class_names
+        self._min_scores = np.array([settings.min_score_for(name) for name in names], np.float32)
+        self._held: deque[_Held] = deque()
+        self._method = Chains(settings)
+        self._ids = TrackIds(_CHAIN_ID_MEMORY, True, recent, next_track)
+        self._time = math.nan  # the source's, of the last frame
+        self._clock = math.nan  # follows the source's time, but always moves forwards
+        self._last_detected = math.inf  # by the clock
+        self._size: tuple[int, int] | None = None
+
+    def push(self, observation: Observation) -> list[Tracked]:
+        """Take in a frame, and return the results that are now final."""
+        candidates = _candidates(observation)
+        if self._settings.method in ("off", "candidates"):
+            return [NOTHING if candidates is None else self._alone(candidates)]
+        if len(self._held) >= MAX_HELD_FRAMES or self._method.held_boxes > MAX_HELD_BOXES:
+            raise InputError(
+                f"the look-ahead can hold {MAX_HELD_FRAMES:,} frames or {MAX_HELD_BOXES:,} boxes, "
+                "and this clip has more. Use a shorter one, such as 300 frames."
+            )
+        self._advance(observation.time)
+        cut = self._begins_scene(observation, detected=candidates is not None)
+        self._method.add(self._clock, candidates, cut)
+        self._held.append(_Held(self._clock, cut, observation.status == "invalid"))
+        lookahead = self._settings.lookahead
+        if lookahead is None or len(self._held) <= lookahead:
+            return []
+        return [self._release(flushing=False)]
+
+    def flush(self) -> list[Tracked]:
+        """Return all that is held. Pushing may go on afterwards, and tracks carry on."""
+        return [self._release(flushing=True) for _ in range(len(self._held))]
+
+    def _alone(self, candidates: Candidates) -> Tracked:
+        if self._settings.method == "off":
+            limits = self._settings.thresholds
+            rows, _ = nms(candidates, limits.nms_iou, limits.max_detections)
+        else:
+            rows = (-candidates.scores).argsort(kind="stable")
+        wanted = candidates.scores >= self._min_scores.take(candidates.classes)
+        return Tracked.untracked(candidates).take(rows[wanted.take(rows)])
+
+    def _advance(self, time: float) -> None:
+        if math.isnan(self._clock):
+            self._clock = 0.0
+            self._ids.resume_at(time)
+        else:
+            step = time - self._time
+            self._clock += (
+                min(max(step, _SHORTEST_STEP), 2 * LONGEST_PAUSE) if step > 0 else _USUAL_STEP
+            )
+        self._time = time
+
+    def _begins_scene(self, observation: Observation, detected: bool) -> bool:
+        if not detected:
+            return bool(observation.cut)
+        paused = self._clock - self._last_detected > LONGEST_PAUSE
+        resized = None not in (self._size, observation.size) and observation.size != self._size
+        self._last_detected, self._size = self._clock, observation.size
+        return bool(observation.cut) or paused or resized
+
+    def _release(self, flushing: bool) -> Tracked:
+        held, frame = self._held.popleft(), self._method.take(flushing)
+        if held.cut:
+            self._ids.forget()
+        if held.invalid or not len(frame.scores):
+            return NOTHING
+        wanted = frame.scores >= self._min_scores.take(frame.classes)
+        ids = self._ids.assign(held.clock, frame, wanted)
+        return Tracked(*frame[:3], ids, frame.interpolated).take(wanted.nonzero()[0])
+
+
+def _candidates(observation: Observation) -> Candidates | None:
+    """Return the boxes in the one layout that is compiled for, so that no session compiles."""
+    if observation.status != "detected" or observation.candidates is None:
+        return None
+    boxes, scores, classes = observation.candidates
+    return Candidates(
+        np.array(boxes, np.float32, order="C"),
+        np.array(scores, np.float32),
+        np.array(classes, np.int32),
+    )
+
+
+def warm_up() -> None:
+    """Compile, or load from the cache, all that a session would."""
+    candidates = Candidates(np.float32([[0, 0, 9, 9]]), np.float32([0.9]), np.int32([0]))
+    for method in ("chains", "bridged"):
+        stage = TemporalStage(TemporalSettings(("object",), method, lookahead=1))
+        for frame in range(3):
+            stage.push(Observation(frame * _USUAL_STEP, candidates))
