@@ -1,0 +1,39 @@
+"""One frame on its way through the server."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from tubelet_server.boxes import Candidates
+from tubelet_server.engine import EngineInput
+
+Outcome = Literal["ok", "invalid", "dropped"]
+
+
+@dataclass(slots=True, eq=False)
+class Job:
+    number: int
+    time: float  # seconds, in the client's clock
+    received: float  # this and the other instants are `time.monotonic()`
+    width: int = 0
+    height: int = 0
+    cut: bool = False  # a new scene begins here
+
+    # Until inference ends.
+    input: EngineInput | None = None
+    padded: tuple[int, int] = (0, 0)
+    queued: float = 0.0
+
+    # Another thread may take the job as soon as `outcome` is set, so that is set last.
+    outcome: Outcome | None = None
+    candidates: Candidates | None = None
+    error: str = ""
+
+    decode_seconds: float = 0.0
+    inference_seconds: float = 0.0
+    temporal_seconds: float = 0.0
+    tracked: float = 0.0  # when the temporal stage had taken it in
+
+    def reject(self, cause: str) -> None:
+        self.input = None
+        self.error = cause
+        self.outcome = "invalid"

@@ -1,0 +1,87 @@
+"""Takes one session's finished jobs through its temporal stage, and encodes the results."""
+
+from collections import deque
+from time import monotonic
+
+from tubelet.errors import InputError
+from tubelet.v1 import detector_pb2 as pb
+from tubelet_server.service.job import Job
+from tubelet_server.service.metrics import SessionMetrics
+from tubelet_server.service.plan import Plan
+from tubelet_server.service.refusal import exhausted
+from tubelet_server.temporal import Observation, Tracked
+
+_STATUSES = {
+    "ok": pb.FRAME_STATUS_OK,
+    "invalid": pb.FRAME_STATUS_INVALID,
+    "dropped": pb.FRAME_STATUS_DROPPED,
+}
+
+
+class Answerer:
+    """Returns each result as a serialised `StreamResponse`.
+
+    Protobuf merges messages that are joined end to end, so the event loop can send several
+    results as one response without encoding anything.
+    """
+
+    def __init__(self, plan: Plan, metrics: SessionMetrics) -> None:
+        self.held: deque[Job] = deque()  # inside the look-ahead
+        self._stage = plan.stage
+        self._metrics = metrics
+
+    def push(self, job: Job) -> list[bytes]:
+        began = monotonic()
+        observation = Observation(
+            time=job.time,
+            candidates=job.candidates,
+            status="detected" if job.outcome == "ok" else job.outcome,
+            cut=job.cut,
+            size=(job.width, job.height) if job.width else None,
+        )
+        try:
+            released = self._stage.push(observation)
+        except InputError as fault:
+            raise exhausted(str(fault)) from fault
+        job.candidates = None
+        job.tracked = monotonic()
+        job.temporal_seconds = job.tracked - began
+        self.held.append(job)
+        return [self._answer(tracked, job.tracked) for tracked in released]
+
+    def flush(self) -> list[bytes]:
+        released = self._stage.flush()
+        now = monotonic()
+        return [self._answer(tracked, now) for tracked in released]
+
+    def _answer(self, tracked: Tracked, now: float) -> bytes:
+        job = self.held.popleft()
+        assert job.outcome
+        work = job.decode_seconds + job.inference_seconds + job.temporal_seconds
+        timing = {
+            "decode": job.decode_seconds,
+            "queue": max(job.tracked - job.received - work, 0.0),
+            "inference": job.inference_seconds,
+            "temporal": job.temporal_seconds,
+            "lookahead": now - job.tracked,
+            "total": now - job.received,
+        }
+        self._metrics.answered(job.outcome, timing)
+        response = pb.StreamResponse()
+        response.results.add(
+            number=job.number,
+            time=job.time,
+            width=job.width,
+            height=job.height,
+            status=_STATUSES[job.outcome],
+            error=job.error,
+            detections={
+                "boxes": tracked.boxes.ravel().tolist(),
+                "scores": tracked.scores.tolist(),
+                "class_ids": tracked.classes.tolist(),
+                "tracks": tracked.tracks.tolist(),
+                "interpolated": tracked.interpolated.tolist(),
+            },
+            timing=timing,
+        )
+        return response.SerializeToString()
