@@ -1,0 +1,162 @@
+"""MOTChallenge sequences: detections, labels and `seqinfo.ini`."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tubelet.detections import Detections, Result
+from tubelet.errors import InputError
+from tubelet.files import growing
+from tubelet.formats.geometry import sized_boxes
+from tubelet.formats.labels import ImageFinder, LabelledFrame, Truth, classes_in
+from tubelet.formats.mot_rows import Rows, read_rows
+from tubelet.formats.text import blaming, read_lines, whole
+
+PERSON = "person"  # the class of a row that names none
+LABELS_SUFFIX = ".labels.txt"
+_DISTRACTORS = (2, 7, 8, 12)  # on a vehicle, static, a look-alike, a reflection
+_VIDEO_SUFFIXES = (".mp4", ".mkv", ".mov", ".avi", ".webm")
+
+
+@dataclass(frozen=True)
+class Sequence:
+    """What `seqinfo.ini` says. Numbers are 0 where unknown."""
+
+    name: str
+    folder: Path
+    fps: float = 0
+    length: int = 0  # frames
+    width: int = 0
+    height: int = 0
+    image_folder: str = "img1"
+
+
+def find_sequence(rows: Path) -> Sequence:
+    """Describe the sequence that a file of rows belongs to."""
+    folder = rows.absolute().parent
+    if folder.name.lower() in ("det", "gt"):
+        folder = folder.parent
+    name = folder.name if rows.stem.lower() in ("det", "gt") else rows.stem
+    path = folder / "seqinfo.ini"
+    if not path.is_file():
+        return Sequence(name, folder)
+    pairs = (line.replace(":", "=", 1).partition("=") for _, line in read_lines(path))
+    info = {key.strip().lower(): value.strip().strip("\"'") for key, _, value in pairs}
+    with blaming(path):
+        fps = float(info.get("framerate", "").replace(",", ".") or 0)
+        sizes = [whole(info.get(key) or 0, key) for key in ("seqlength", "imwidth", "imheight")]
+        if not 0 <= fps < math.inf or min(sizes) < 0:
+            raise ValueError("the frame rate, the length and the size must be above 0")
+    length, width, height = sizes
+    return Sequence(folder.name, folder, fps, length, width, height, info.get("imdir", "img1"))
+
+
+class MotWriter:
+    """Writes one sequence.
+
+    MOT has no class names. People get -1 in the eighth column, as MOT's tools expect. Other
+    classes get a number from 2, which is their line in `NAME.labels.txt`.
+    """
+
+    def __init__(self, file: IO[bytes], path: Path) -> None:
+        self._file = file
+        self._path = path
+        self._numbers = {PERSON: -1}
+        self._last_frame = -1
+
+    def write(self, result: Result) -> None:
+        if result.frame <= self._last_frame:
+            raise InputError(
+                f"a MOT file holds one sequence, so {result.source} cannot follow another in "
+                f"{self._path}. Write .jsonl, or one file for each source."
+            )
+        self._last_frame = result.frame
+        found = result.detections
+        rows = (
+            f"{result.frame + 1},{track or -1},{left},{top},{width},{height},{score!s},"
+            f"{self._numbers.setdefault(label, len(self._numbers) + 1)},-1,-1\n"
+            for track, (left, top, width, height), score, label in zip(
+                found.tracks.tolist(),
+                sized_boxes(found.boxes).tolist(),
+                found.scores,
+                found.labels.tolist(),
+                strict=True,
+            )
+        )
+        self._file.write("".join(rows).encode())
+        self._file.flush()
+
+    def close(self) -> None:
+        if len(self._numbers) > 1:
+            with growing(self._path.with_suffix(LABELS_SUFFIX)) as partial:
+                partial.write_text("\n".join(self._numbers) + "\n", encoding="utf-8")
+
+
+def read_results(path: Path, sequence: Sequence, fps: float) -> Iterator[Result]:
+    rows = read_rows(path, sequence.length)
+    labels = _class_names(rows, path.with_suffix(LABELS_SUFFIX))
+    filled = np.zeros(len(labels), np.bool_)
+    for frame, part in rows.by_frame(sequence.length):
+        found = Detections(
+            rows.boxes[part], rows.scores[part], labels[part], rows.tracks[part], filled[part]
+        )
+        yield Result(sequence.name, frame, frame / fps, sequence.width, sequence.height, found)
+
+
+def read_labels(files: list[Path]) -> Truth:
+    frames = [frame for path in files for frame in _labelled_frames(path)]
+    return Truth(frames, classes_in(frames), "mot")
+
+
+def _labelled_frames(path: Path) -> Iterator[LabelledFrame]:
+    sequence = find_sequence(path)
+    rows = read_rows(path, sequence.length)
+    names = path.with_name("labels.txt")  # as CVAT writes it
+    if names.is_file() and names != path and not _names_mot_classes(names):
+        labels, classes = _class_names(rows, names), np.ones(len(rows.frames))
+    else:
+        labels = np.full(len(rows.frames), PERSON)
+        classes = np.ones(len(labels)) if rows.classes is None else rows.classes
+    distractor = np.isin(classes, _DISTRACTORS)
+    kept = (classes == 1) | distractor
+    if len(kept) and not kept.any():
+        raise InputError(f"{path} has no row of class 1. Name its classes, one a line, in {names}.")
+    images = ImageFinder()
+    videos = [file for file in sequence.folder.iterdir() if file.suffix.lower() in _VIDEO_SUFFIXES]
+    for frame, part in rows.by_frame(sequence.length):
+        chosen = part.start + np.flatnonzero(kept[part])
+        folder = sequence.folder / sequence.image_folder
+        yield LabelledFrame.of(
+            sequence.name,
+            frame,
+            rows.boxes[chosen],
+            labels[chosen],
+            rows.tracks[chosen],
+            difficult=(rows.scores[chosen] == 0) | distractor[chosen],
+            distractor=distractor[chosen],
+            width=sequence.width,
+            height=sequence.height,
+            image=images.find(f"{frame + 1:06}", folder) or images.find(f"{frame + 1:08}", folder),
+            video=videos[0] if len(videos) == 1 else None,
+            image_id=frame + 1,
+        )
+
+
+def _names_mot_classes(path: Path) -> bool:
+    return [name for _, name in read_lines(path)][:2] == ["pedestrian", "person_on_vehicle"]
+
+
+def _class_names(rows: Rows, names_file: Path) -> NDArray[np.str_]:
+    """Name each row's class. A number that nothing names stands for itself."""
+    if rows.classes is None:
+        return np.full(len(rows.frames), PERSON)
+    numbers, places = np.unique(rows.classes, return_inverse=True)
+    names = {-1: PERSON, 0 if 0 in numbers else 1: PERSON}
+    if names_file.is_file():
+        names |= dict(enumerate((name for _, name in read_lines(names_file)), 1))
+    return np.array([names.get(number, str(number)) for number in numbers.tolist()])[places]

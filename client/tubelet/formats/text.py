@@ -1,0 +1,142 @@
+"""Lines, JSON and rows of numbers from users' files, with errors that name the place."""
+
+import csv
+import math
+import re
+from array import array
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import orjson
+from numpy.typing import NDArray
+
+from tubelet.errors import InputError
+
+_LONGEST_ROW = 100_000
+
+
+@contextmanager
+def blaming(place: object) -> Iterator[None]:
+    """Turn a missing or ill-typed value, met while parsing, into an error that names `place`."""
+    try:
+        yield
+    except InputError:
+        raise
+    except UnicodeDecodeError as error:
+        raise InputError(f"{place} is not UTF-8 text. Save it as UTF-8.") from error
+    except orjson.JSONDecodeError as error:
+        near = error.doc[max(error.pos - 20, 0) : error.pos + 20].strip()
+        line = f", line {error.lineno}" if "\n" in error.doc.strip() else ""
+        raise InputError(f"{place}{line}: not valid JSON near {near!r} ({error.msg})") from error
+    except KeyError as error:
+        raise InputError(f"{place}: {error} is missing") from error
+    except (ValueError, OverflowError) as error:
+        raise InputError(f"{place}: {error}") from error
+    except (TypeError, AttributeError, IndexError) as error:
+        raise InputError(f"{place}: a value has the wrong type or length ({error})") from error
+
+
+def read_lines(path: Path) -> Iterator[tuple[int, str]]:
+    """Yield each line that is not blank, stripped, with its number from 1."""
+    with blaming(path), path.open(encoding="utf-8-sig") as file:
+        for number, line in enumerate(file, 1):
+            if text := line.strip():
+                yield number, text
+
+
+def read_json(path: Path) -> Any:
+    with blaming(path):
+        return orjson.loads(path.read_text(encoding="utf-8-sig"))
+
+
+def whole(value: Any, name: str) -> int:
+    """Return 7 for 7, 7.0 or "7"."""
+    number = value if isinstance(value, int) else float(value)
+    if number % 1 or abs(number) >= 2**62:
+        raise ValueError(f"the {name} must be a whole number, not {value!r}")
+    return int(number)
+
+
+def flag(value: Any) -> bool:
+    """Read a yes or no, as labelling tools spell it."""
+    word = str(value).strip().lower()
+    if word in ("1", "1.0", "true", "yes"):
+        return True
+    if word in ("0", "0.0", "false", "no", "", "none", "unspecified"):
+        return False
+    raise ValueError(f"expected 0 or 1, not {value!r}")
+
+
+def split_numbers(line: str) -> list[float]:
+    """Read a row split by commas, semicolons, tabs, bars or spaces."""
+    return [float(cell.replace(",", ".")) for cell in _cells(line)]
+
+
+class Table(NamedTuple):
+    values: NDArray[np.float64]  # (rows, columns), all finite
+    lines: NDArray[np.int64]  # (rows,): where each row stands in the file
+    header: list[str]  # empty if there is none
+
+
+def read_table(path: Path, min_columns: int) -> Table:
+    """Read rows of numbers, past comments, empty rows, and a title or header at the top."""
+    values, lines = array("d"), array("q")
+    header: list[str] = []
+    columns = first_title = 0
+    for number, line in read_lines(path):
+        if len(line) > _LONGEST_ROW:
+            raise InputError(f"{path}, line {number}: a row has at most {_LONGEST_ROW} characters")
+        try:
+            row = list(map(float, line.split(",")))
+        except ValueError:
+            cells = _cells(line)
+            if not cells:
+                continue
+            words = [cell for cell in cells if not _is_number(cell)]
+            if words and not lines and len(cells) - len(words) < min_columns / 2:
+                first_title = first_title or number
+                header = cells if len(words) >= min_columns else header
+                continue
+            if line.startswith("#") or cells == header:
+                continue
+            if words:
+                raise InputError(
+                    f"{path}, line {number}: expected a number, not {words[0][:40]!r}"
+                ) from None
+            row = split_numbers(line)
+        columns = columns or max(len(row), min_columns)
+        if len(row) != columns:
+            raise InputError(f"{path}, line {number}: expected {columns} values, not {len(row)}")
+        if not math.isfinite(sum(row)):
+            raise InputError(f"{path}, line {number}: a value is NaN or infinite")
+        values.extend(row)
+        lines.append(number)
+    if first_title and not lines and not header:
+        raise InputError(f"{path}, line {first_title}: expected {min_columns} or more numbers")
+    return Table(np.asarray(values).reshape(-1, columns or min_columns), np.asarray(lines), header)
+
+
+def _cells(line: str) -> list[str]:
+    # A comma is a decimal mark in quotes, and in a row that something else splits.
+    separator = next((mark for mark in ";\t|" if mark in line), None)
+    if separator and not re.search(r",\s", line):
+        cells = line.split(separator)
+    elif "," in line and not re.search(r"\d +-?\d", line):
+        cells = next(csv.reader([line], skipinitialspace=True))
+    else:
+        cells = line.split()
+    cells = [cell.strip().strip('"').replace("\N{MINUS SIGN}", "-") for cell in cells]
+    while cells and not cells[-1]:
+        cells.pop()
+    return cells
+
+
+def _is_number(cell: str) -> bool:
+    try:
+        float(cell.replace(",", "."))
+    except ValueError:
+        return False
+    return True

@@ -1,0 +1,146 @@
+"""YOLO labels: a text file for each image, with a row for each box in fractions of the frame."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import yaml
+from PIL import ExifTags, Image
+
+from tubelet.errors import InputError
+from tubelet.formats.geometry import corners
+from tubelet.formats.labels import ImageFinder, LabelledFrame, Truth, beside
+from tubelet.formats.text import blaming, read_lines, split_numbers, whole
+
+_NAME_LISTS = ("classes.txt", "obj.names", "classes.names", "labels.txt")
+_NOT_LABELS = (*_NAME_LISTS, "train.txt", "val.txt", "valid.txt", "test.txt")
+
+
+def label_files(folder: Path) -> list[Path]:
+    """Return the label files under `folder`, or under the `labels` that match its `images`."""
+    folder = beside(folder, "images", "labels") if not any(folder.rglob("*.txt")) else folder
+    return sorted(
+        file
+        for file in folder.rglob("*.txt")
+        if file.name not in _NOT_LABELS and not file.name.lower().startswith((".", "readme"))
+    )
+
+
+def names_split(path: Path, split: str) -> bool:
+    """Whether a `data.yaml` says where a split is. Some only name the classes."""
+    settings = _settings(path)
+    return isinstance(settings, dict) and bool(settings.get(split))
+
+
+def read_data_file(path: Path, split: str) -> Truth:
+    """Read the split ("train" or "val") that an Ultralytics `data.yaml` points to."""
+    settings = _settings(path)
+    with blaming(path):
+        entries = settings[split] if isinstance(settings[split], list) else [settings[split]]
+        roots = [path.parent / str(settings.get("path") or ""), path.parent]
+        files = []
+        for entry in entries:
+            # Roboflow writes ../train/images for a folder that is beside the file.
+            options = [root / name for name in (entry, entry.removeprefix("../")) for root in roots]
+            found = next((option for option in options if option.exists()), None)
+            if found is None:
+                raise ValueError(f"its {split} images, {options[0]}, do not exist")
+            if found.is_dir():
+                files += label_files(found)
+            else:
+                images = [found.parent / line for _, line in read_lines(found)]
+                listed = [beside(i.parent, "images", "labels") / f"{i.stem}.txt" for i in images]
+                files += [file for file in listed if file.is_file()]
+        if not files:
+            raise ValueError(f"its {split} images have no label files")
+        return read_labels(files, _names_in(settings))
+
+
+def read_labels(files: list[Path], names: dict[int, str] | None = None) -> Truth:
+    """Read label files. Without a list of names near them, classes are called by their numbers."""
+    files = [file.absolute() for file in files]
+    root = Path(os.path.commonpath({file.parent for file in files}))
+    names = names or _names_near(files[0].parent)
+    images = ImageFinder()
+    frames = []
+    for file in files:
+        labels, boxes = _read_rows(file, names)
+        image = images.find(file.stem, file.parent, beside(file.parent, "labels", "images"))
+        width, height = _shown_size(image) if image else (0, 0)
+        source = file.with_name(image.name if image else f"{file.stem}.jpg")
+        labelled = LabelledFrame.of(
+            source.relative_to(root).as_posix(),
+            None,
+            np.reshape(boxes, (-1, 4)) * np.tile((width, height) if image else (1, 1), 2),
+            labels,
+            width=width,
+            height=height,
+            relative=image is None,
+            image=image,
+        )
+        frames.append(labelled)
+    numbered = sorted({int(label) for f in frames for label in f.labels}) if not names else []
+    class_ids = {str(number): name for number, name in sorted(names.items())}
+    return Truth(frames, (*class_ids.values(), *map(str, numbered)), "coco", class_ids)
+
+
+def _read_rows(path: Path, names: dict[int, str]) -> tuple[list[str], list[Any]]:
+    labels, boxes = [], []
+    for number, line in read_lines(path):
+        with blaming(f"{path}, line {number}"):
+            row = [] if line.startswith("#") else split_numbers(line)
+            if not row:
+                continue
+            index, values = whole(row[0], "class"), np.array(row[1:])
+            if len(values) in (4, 5):  # a fifth is a score, left by labelling with a model
+                box = [*(values[:2] - values[2:4] / 2), *(values[:2] + values[2:4] / 2)]
+            elif len(values) >= 6 and len(values) % 2 == 0:  # a polygon
+                box = [*values.reshape(-1, 2).min(axis=0), *values.reshape(-1, 2).max(axis=0)]
+            else:
+                raise ValueError("expected a class, then centre x, centre y, width and height")
+            corners([box])
+            if np.abs(values[:4]).max() > 2:
+                raise ValueError("YOLO boxes are fractions of the frame, from 0 to 1, not pixels")
+            if index < 0 or (names and index not in names):
+                raise ValueError(f"class {index} is not among the {len(names)} names")
+        labels.append(names.get(index, str(index)))
+        boxes.append(box)
+    return labels, boxes
+
+
+def _shown_size(path: Path) -> tuple[int, int]:
+    """Return an image's width and height after its EXIF rotation, from its header alone."""
+    try:
+        with Image.open(path) as image:
+            sideways = Image.Image.getexif(image).get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+            return (image.height, image.width) if sideways else image.size
+    except (OSError, Image.DecompressionBombError) as error:
+        raise InputError(f"cannot read the size of {path}: {error}") from error
+
+
+def _settings(path: Path) -> Any:
+    try:
+        with blaming(path):
+            return yaml.safe_load(path.read_text(encoding="utf-8-sig"))
+    except (yaml.YAMLError, RecursionError) as error:
+        raise InputError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from error
+
+
+def _names_in(settings: Any) -> dict[int, str]:
+    names = settings["names"]
+    pairs = names.items() if isinstance(names, dict) else enumerate(names)
+    return {whole(number, "class"): str(name) for number, name in pairs}
+
+
+def _names_near(folder: Path) -> dict[int, str]:
+    for place in (folder, *folder.parents[:2]):
+        for path in (place / name for name in _NAME_LISTS):
+            if path.is_file():
+                return dict(enumerate(name for _, name in read_lines(path)))
+        for path in sorted(place.glob("*.y*ml")):
+            settings = _settings(path)
+            if isinstance(settings, dict) and "names" in settings:
+                with blaming(path):
+                    return _names_in(settings)
+    return {}
