@@ -6,7 +6,7 @@ import hashlib
 import json
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from google.protobuf.message import DecodeError
 
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 FORMAT_VERSION = 1
 OP_DOMAIN = "ai.tubelet"
+NO_SCORE = -1e30  # the logit of an entry that Propose must pass over
 STARTER_MODEL = Path(__file__).parent / "models" / "starter.onnx"
 
 _VERSION_KEY = "tubelet.format_version"
@@ -52,6 +53,19 @@ class Thresholds:
     score: float = 0.05  # a candidate scores above this
     nms_iou: float = 0.5
     max_detections: int = 100  # a frame, after NMS
+
+
+@dataclass(frozen=True)
+class Pooling:
+    """The attributes of the RoiPool op."""
+
+    mode: Literal["max", "align"]  # Fast R-CNN's max pooling, or RoIAlign (not "aligned")
+    size: int  # windows along each side of the output
+    strides: tuple[int, ...]  # pixels per cell of each feature map, the finest first
+    sampling_ratio: int = 2  # RoIAlign's samples along each side of a window; 0: one per cell
+    # With several maps, a region of this side in pixels uses the map of stride 2 ** this level.
+    canonical_size: int = 224
+    canonical_level: int = 4
 
 
 @dataclass(frozen=True)
@@ -92,15 +106,19 @@ def read_model(path: Path) -> ModelFile:
     return ModelFile(path.stem, hashlib.sha256(data).hexdigest(), _parse(metadata, path), graph)
 
 
-def write_model(graph: onnx.ModelProto, info: ModelInfo, path: Path) -> None:
-    """Write `graph` to `path`, with `info` in place of its metadata."""
+def serialize_model(graph: onnx.ModelProto, info: ModelInfo) -> bytes:
+    """Return a model file's bytes: `graph`, with `info` in place of its metadata."""
     import onnx
 
     onnx.helper.set_model_props(
         graph, {_VERSION_KEY: str(FORMAT_VERSION), _INFO_KEY: json.dumps(asdict(info))}
     )
+    return graph.SerializeToString()
+
+
+def write_model(graph: onnx.ModelProto, info: ModelInfo, path: Path) -> None:
     with growing(path) as partial:
-        partial.write_bytes(graph.SerializeToString())
+        partial.write_bytes(serialize_model(graph, info))
 
 
 def _parse(metadata: dict[str, str], path: Path) -> ModelInfo:

@@ -1,0 +1,1 @@
+"""Truncated SVD of the fully connected layers, and the choice of ranks."""

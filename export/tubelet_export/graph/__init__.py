@@ -1,0 +1,1 @@
+"""Turns a Detector into one ONNX graph with the two custom ops."""

@@ -1,0 +1,1 @@
+"""The detector as a torch module, and the ways to get one."""

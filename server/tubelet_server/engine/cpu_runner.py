@@ -1,0 +1,60 @@
+"""Runs a plan on the CPU: a core for each frame under load, and every core for a lone frame."""
+
+from collections.abc import Sequence
+from threading import Lock
+
+import numpy as np
+
+from tubelet.errors import ModelError
+from tubelet_server.boxes import Candidates
+from tubelet_server.engine.cpu import Cpu
+from tubelet_server.engine.inputs import EngineInput
+from tubelet_server.engine.plan import CutPlan
+from tubelet_server.engine.self_check import with_some_proposals
+from tubelet_server.model_file import ModelFile
+
+_MOST_LANES = 32  # each holds a frame's activations
+# Batching saves overhead on small frames. Past this many pixels it only spills the cache.
+_BATCH_PIXELS = 2**19
+_MOST_FRAMES = 8
+
+
+class CpuRunner:
+    fallback = False
+
+    def __init__(self, model: ModelFile, cores: int) -> None:
+        sizes = model.info.preprocessing
+        self.lanes = min(cores, _MOST_LANES)
+        self.max_batch = max(
+            1, min(_BATCH_PIXELS // (sizes.min_size * sizes.max_size), _MOST_FRAMES)
+        )
+        # Threads that share a frame wait for each other after every layer. That is worth it for
+        # latency, but gives fewer frames a second than a frame on each core.
+        self._narrow = _warm_plan(model, 1)
+        self._wide = _warm_plan(model, cores) if cores > 1 else self._narrow
+        self._running, self._lock = 0, Lock()
+
+    def __call__(self, frames: Sequence[EngineInput], min_score: float) -> list[Candidates]:
+        with self._lock:
+            plan = self._narrow if self._running else self._wide
+            self._running += 1
+        try:
+            return plan(frames, min_score)
+        finally:
+            with self._lock:
+                self._running -= 1
+
+    def close(self) -> None:
+        """Nothing outlives the sessions, which go with this object."""
+
+
+def _warm_plan(model: ModelFile, threads: int) -> CutPlan:
+    # A sliver runs every kernel and node, and costs next to nothing.
+    sliver = np.zeros((1, 256, 3), np.uint8)
+    try:
+        plan = CutPlan(model, Cpu(threads))
+        plan([with_some_proposals(sliver, model.info.needs_proposals)], 1.0)
+    except Exception as error:  # onnxruntime's errors have no common base
+        reason = str(error).partition("\n")[0]
+        raise ModelError(f"the model {model.name} is corrupt, and cannot run: {reason}") from error
+    return plan

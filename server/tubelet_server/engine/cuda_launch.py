@@ -1,0 +1,36 @@
+"""Launches the kernels through numba-cuda, with a thread for each grid position."""
+
+import math
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+from numba import cuda
+
+from tubelet_server.engine import kernels
+from tubelet_server.engine.device import Grid, Kernel
+
+_BLOCK = 128  # threads
+
+
+def launch(kernel: Kernel, grid: Grid, arguments: tuple[object, ...], stream: Any) -> None:
+    blocks = -(-math.prod(grid) // _BLOCK)
+    _compiled(kernel)[blocks, _BLOCK, stream](grid, arguments)
+
+
+def thread_of(kernel: Kernel) -> Callable[..., None]:
+    """Return one thread's program. Neighbouring threads differ in the grid's last axis."""
+
+    def thread(grid: Grid, arguments: tuple[Any, ...]) -> None:
+        index = cuda.grid(1)
+        if index < grid[0] * grid[1] * grid[2]:
+            line = index // grid[2]
+            kernel(line // grid[1], line % grid[1], index % grid[2], *arguments)
+
+    thread.__qualname__ = f"thread_of_{kernel.__name__}_{kernels.CHECKSUM}"
+    return thread
+
+
+@cache
+def _compiled(kernel: Kernel) -> Any:
+    return cuda.jit(cache=True)(thread_of(kernel))

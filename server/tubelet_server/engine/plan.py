@@ -1,0 +1,89 @@
+"""A batch's way through the model, the same on every device."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from tubelet_server.boxes import Candidates
+from tubelet_server.engine import ops
+from tubelet_server.engine.cpu import Cpu
+from tubelet_server.engine.cut import cut
+from tubelet_server.engine.device import Device, Network
+from tubelet_server.engine.inputs import EngineInput, Geometry, measure
+from tubelet_server.engine.kernels import Array
+from tubelet_server.model_file import ModelFile
+
+
+class CutPlan:
+    """resize -> trunk -> Propose -> RoiPool -> head, with our kernels for the custom ops."""
+
+    def __init__(self, model: ModelFile, device: Device) -> None:
+        parts = cut(model.graph)
+        self._device = device
+        self._preprocessing = model.info.preprocessing
+        self._propose, self._pooling = parts.propose, parts.pooling
+        self._trunk, self._head = device.load(parts.trunk), device.load(parts.head)
+
+    def __call__(self, frames: Sequence[EngineInput], min_score: float) -> list[Candidates]:
+        device, levels = self._device, len(self._pooling.strides)
+        geometry = measure(frames, self._preprocessing)
+        sizes = device.xp.asarray(geometry.sizes)
+        pixels = ops.preprocess(device, [frame.pixels for frame in frames], self._preprocessing)
+        outputs = self._trunk({"pixels": pixels, "sizes": sizes})
+        if self._propose is None:
+            proposals = device.xp.asarray(geometry.proposals)
+        else:
+            proposals = ops.propose(device, *outputs[levels:], **self._propose)
+        found = []
+        for regions in self._passes(proposals):
+            pooled = ops.roi_pool(device, regions, outputs[:levels], self._pooling)
+            scores, boxes = self._head({"pooled": pooled, "proposals": regions, "sizes": sizes})
+            found.append(_above(device, scores, boxes, min_score))
+        return _by_frame(np.concatenate(found), geometry)
+
+    def _passes(self, proposals: Array) -> Iterator[Array]:
+        """Split (B, P, 4) into even shares for the head, leaving out the padding at the end."""
+        most = self._device.regions_per_pass
+        if most is None:
+            yield proposals
+            return
+        real = int(np.flatnonzero(proposals.any(axis=(0, 2))).max(initial=0)) + 1
+        for share in np.array_split(proposals[:, :real], -(-real // most), axis=1):
+            yield np.ascontiguousarray(share)
+
+
+class WholePlan:
+    """The uncut file, with its custom ops run from their definitions: slow, and the reference."""
+
+    def __init__(self, model: ModelFile, network: Network | None = None) -> None:
+        self._cpu = Cpu()
+        self._preprocessing = model.info.preprocessing
+        self._network = network or self._cpu.load(model.graph)
+
+    def __call__(self, frames: Sequence[EngineInput], min_score: float) -> list[Candidates]:
+        geometry = measure(frames, self._preprocessing)
+        pixels = ops.preprocess(self._cpu, [frame.pixels for frame in frames], self._preprocessing)
+        inputs = {"pixels": pixels, "sizes": geometry.sizes}
+        if geometry.proposals is not None:
+            inputs["proposals"] = geometry.proposals
+        scores, boxes, *_ = self._network(inputs)
+        return _by_frame(_above(self._cpu, scores, boxes, min_score), geometry)
+
+
+def _above(device: Device, scores: Array, boxes: Array, min_score: float) -> Array:
+    """Return a row of box, score, class and frame for each score above `min_score`, on the host.
+
+    There is no cap, so a crowd loses nothing.
+    """
+    xp = device.xp
+    chosen = frames, _, classes = xp.nonzero(scores > np.float32(min_score))
+    columns = (boxes[chosen], scores[chosen], classes.astype("f4"), frames.astype("f4"))
+    return device.to_host(xp.column_stack(columns))
+
+
+def _by_frame(rows: Array, geometry: Geometry) -> list[Candidates]:
+    owned = (rows[rows[:, 6] == frame] for frame in range(len(geometry.scales)))
+    return [
+        Candidates(own[:, :4] * scale, own[:, 4].copy(), own[:, 5].astype(np.int32))
+        for own, scale in zip(owned, geometry.scales, strict=True)
+    ]
