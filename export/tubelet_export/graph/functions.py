@@ -1,6 +1,6 @@
 """The custom ops as ONNX functions of standard ops, so that stock onnxruntime runs the file.
 
-Each function is written out for the one node that uses it, with that node's attributes as constants.
+Each function is written for the one node that uses it, with that node's attributes as constants.
 """
 
 import math

@@ -21,7 +21,7 @@ from tubelet_server.model_file import ModelInfo, Pooling, Preprocessing, Thresho
 
 
 def plain_copy(model: nn.Module) -> FasterRCNN:
-    """Return a copy in eval mode and fp32 on the CPU, without DDP, Lightning or compile wrappers."""
+    """Return a copy in eval mode and fp32 on the CPU, less DDP, Lightning or compile wrappers."""
     found = [module for module in model.modules() if isinstance(module, FasterRCNN)]
     if len(found) != 1:
         raise ModelError(

@@ -34,6 +34,7 @@ class Cuda:
     def __init__(self) -> None:
         with contextlib.redirect_stdout(sys.stderr):  # it prints, and stdout carries results
             onnxruntime.preload_dlls()
+        cupy.cuda.runtime.getDeviceCount()  # the plainest error if the driver is at fault
         self._stream = cupy.cuda.Stream(non_blocking=True)
         self._stream.use()
         self._kernel_stream = cuda.external_stream(self._stream.ptr)
