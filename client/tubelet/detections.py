@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
 from datetime import datetime
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
+from zlib import crc32
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+
+if TYPE_CHECKING:
+    import supervision
 
 Status = Literal["ok", "invalid", "dropped"]
 
@@ -57,6 +62,24 @@ class Detections:
         rows = np.atleast_1d(np.arange(len(self))[which])
         return Detections(*(getattr(self, column.name)[rows] for column in fields(self)))
 
+    def to_supervision(self, classes: Sequence[str] | None = None) -> supervision.Detections:
+        """Convert for the `supervision` package, which must be installed.
+
+        classes: the names that `class_id` indexes, such as a model's. Without them, a class's id
+            is a hash of its name, so it is the same in every frame.
+        """
+        import supervision
+
+        names = self.labels.tolist()
+        ids = [classes.index(name) if classes else crc32(name.encode()) >> 1 for name in names]
+        return supervision.Detections(
+            xyxy=self.boxes.copy(),
+            confidence=self.scores.copy(),
+            class_id=np.array(ids, int),
+            tracker_id=self.tracks.copy() if self.tracks.all() else None,
+            data={"class_name": self.labels.copy(), "interpolated": self.interpolated.copy()},
+        )
+
 
 @dataclass(frozen=True, eq=False)
 class Result:
@@ -75,3 +98,4 @@ class Result:
     stage: str = ""
     received: datetime | None = None  # UTC, for live sources
     image: NDArray[np.uint8] | None = field(default=None, repr=False)  # (H, W, 3) RGB, on request
+    model: str = ""  # the SHA-256 of the model file that answered

@@ -17,6 +17,19 @@ class DeviceError(TubeletError):
     """The GPU cannot be used, or has failed for good."""
 
 
+class SettingsError(InputError):
+    """A session's settings cannot be used, whatever the source."""
+
+
+class SourcesError(InputError):
+    """Some of many sources failed. The others were finished."""
+
+    def __init__(self, failures: dict[str, TubeletError]) -> None:
+        first = next(iter(failures.values()))
+        super().__init__(f"{len(failures)} of the sources failed. The first: {first}")
+        self.failures = failures  # by the source's name
+
+
 class SourceUnavailableError(InputError):
     """A camera or URL cannot be reached, or has stopped sending."""
 

@@ -6,7 +6,7 @@ import os
 import re
 import sys
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import av.device
@@ -35,28 +35,28 @@ def find_sources(
     sequence: float | None = None,
     bgr: bool = False,
     name: str | None = None,
-    live: bool = False,
+    live: bool | None = None,
     wait: bool = False,
 ) -> list[Source]:
     """Return all that `source` names: a folder, a glob or a list file may hold many videos.
 
     fps: sample at most this many frames a second. sequence: images are one clip, at this rate.
-    bgr: arrays are in OpenCV's order. live: an iterable's frames arrive in real time.
-    wait: keep trying a camera that is not there yet.
+    bgr: arrays are in OpenCV's order. wait: keep trying a camera that is not there yet.
+    live: whether an iterable or an HTTP stream runs in real time. By default HTTP is asked.
     """
     check_rates(fps, sequence)
     if isinstance(source, Source):
         return [source]
     if isinstance(source, str | os.PathLike | int):
         text = str(source) if isinstance(source, int) else os.fspath(source)
-        return _Finder(fps, sequence, wait).find(text, name)
+        return _Finder(fps, sequence, live, wait).find(text, name)
     one_array = isinstance(source, np.ndarray) and source.ndim < 4
     if one_array or isinstance(source, bytes | Image.Image) or not isinstance(source, Iterable):
         raise InputError(
             "a source must be a path, a URL, a webcam's number or an iterable of frames, "
             f"not {type(source).__name__}. For one picture, use detect()"
         )
-    return [Pictures(name or "frames", source, sequence, fps, bgr, live)]
+    return [Pictures(name or "frames", source, sequence, fps, bgr, bool(live))]
 
 
 def open_source(
@@ -84,6 +84,7 @@ def check_rates(fps: float | None, sequence: float | None) -> None:
 class _Finder:
     fps: float | None
     sequence: float | None
+    live: bool | None
     wait: bool
     listed_in: Path | None = None
 
@@ -145,7 +146,7 @@ class _Finder:
             lines = [line.strip() for line in path.read_text("utf-8-sig").splitlines()]
         except UnicodeDecodeError:
             raise InputError(f"{path}: a list of sources must be UTF-8 text") from None
-        finder = _Finder(self.fps, self.sequence, self.wait, path)
+        finder = replace(self, listed_in=path)
         found: list[Source] = []
         for number, line in enumerate(lines, 1):
             if line and not line.startswith("#"):
@@ -162,7 +163,7 @@ class _Finder:
         url = scheme + url[len(scheme) :]
         if scheme in ("http", "https"):
             options = {"reconnect": "1", "reconnect_delay_max": "4", "tls_verify": "1"}
-            return Video(name, url, self.fps, live=None, wait=self.wait, options=options)
+            return Video(name, url, self.fps, live=self.live, wait=self.wait, options=options)
         if scheme not in _LIVE_SCHEMES:
             known = ", ".join(("http", "https", *_LIVE_SCHEMES))
             raise InputError(f"{name}: {scheme}:// is not supported. Use one of {known}")

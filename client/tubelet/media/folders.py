@@ -22,11 +22,14 @@ def is_image(path: Path) -> bool:
 
 
 def media_files(paths: Iterable[Path]) -> tuple[list[Path], list[Path]]:
-    """Return the images and the videos, with frame2 before frame10. Hidden files are left out."""
-    files = sorted(
-        (p for p in paths if not p.name.startswith(".") and not p.is_dir()), key=_natural
-    )
+    """Return the images and the videos, in natural order. Hidden files are left out."""
+    files = in_natural_order(p for p in paths if not p.name.startswith(".") and not p.is_dir())
     return [p for p in files if is_image(p)], [p for p in files if _VIDEOS.fullmatch(p.suffix)]
+
+
+def in_natural_order(paths: Iterable[Path]) -> list[Path]:
+    """Sort frame2 before frame10."""
+    return sorted(paths, key=_natural)
 
 
 def _natural(path: Path) -> tuple[list[str | int], str]:

@@ -59,7 +59,8 @@ def forward(container: Container, timeline: Timeline, live: bool) -> Iterator[Ou
             frame.packet.format.CopyFrom(form)
             form = None
         received = datetime.now(UTC) if live else None
-        held.append(_Held(Outgoing(frame, container.name, received), placed=packet.is_discard))
+        outgoing = Outgoing(frame, container.name, packet.size, received)
+        held.append(_Held(outgoing, placed=packet.is_discard))
         if packet.is_discard:  # outside the edit list
             frame.packet.decode_only = True
         else:

@@ -17,6 +17,8 @@ from tubelet.media.timeline import Timeline
 
 Picture = ArrayLike | Image.Image | bytes | str | PathLike[str]
 
+_MAX_FILE_MB = 60  # A message past a server's limit of 64 MB would end the whole session.
+
 
 def picture_frame(picture: Picture, number: int, time: float, name: str, bgr: bool) -> SourceFrame:
     """Wrap a picture. The wrong type is an error now; a damaged file is one only when loaded."""
@@ -34,6 +36,8 @@ def picture_frame(picture: Picture, number: int, time: float, name: str, bgr: bo
 
 def _read(path: Path) -> bytes:
     try:
+        if path.stat().st_size > _MAX_FILE_MB << 20:
+            raise InputError(f"the file is over the limit of {_MAX_FILE_MB} MB")
         return path.read_bytes()
     except OSError as error:
         raise InputError(f"the file cannot be read: {error.strerror}") from error
@@ -57,8 +61,6 @@ class ImageFiles(Source):
     def frames(self, start: int = 0) -> Iterator[SourceFrame]:
         timeline = Timeline(self._fps)
         for index, path in enumerate(self.files):
-            if self._closed.is_set():
-                return
             number, time, sampled = timeline.place(index / self._rate, 1 / self._rate)
             if sampled and number >= start:
                 name = str(path) if self.stills else self.name
@@ -97,14 +99,13 @@ class Pictures(Source):
     def frames(self, start: int = 0) -> Iterator[SourceFrame]:
         timeline = Timeline(self._fps)
         for picture in self._pictures:
-            if self._closed.is_set():
-                return
-            if (frame := self._place(picture, None, timeline)) and frame.number >= start:
+            if (frame := self.place(picture, None, timeline)) and frame.number >= start:
                 yield frame
 
-    def _place(
+    def place(
         self, picture: Picture, stamp: float | None, timeline: Timeline
     ) -> SourceFrame | None:
+        """Make the next frame, unless `fps` passes over it. stamp: seconds, on any clock."""
         if stamp is None and self._live and not self._rate:
             stamp = monotonic()
         number, time, sampled = timeline.place(stamp, 1 / (self._rate or DEFAULT_RATE))

@@ -1,13 +1,12 @@
 """What every source of frames offers: pixels for local use, and messages for the wire."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
 from io import BytesIO
 from pathlib import Path
-from threading import Event
 from typing import Any, Literal, Self
 
 from PIL import Image
@@ -34,6 +33,7 @@ class SourceFrame:
     load: Callable[[], Pixels]
     received: datetime | None = None  # UTC, for live sources
     encoded: Callable[[], bytes] | None = None  # reads the image file, where the frame is one
+    proposals: Sequence[float] = ()  # x1, y1, x2, y2 of each, for a Fast R-CNN
 
     @cached_property
     def rgb(self) -> Pixels:
@@ -45,6 +45,7 @@ class SourceFrame:
 class Outgoing:
     frame: pb.Frame
     source: str
+    size: int  # bytes of content
     received: datetime | None = None
     error: str = ""  # why the frame is empty: it could not be read here
 
@@ -53,13 +54,13 @@ class Source(ABC):
     """A video, a camera, a set of photos or an iterable. Nothing is opened until it is needed."""
 
     stills = False  # unrelated photos, which get no temporal stage
-    repeatable = True  # it can be read again, from any frame
+    repeatable = True  # it can be opened again; a file then gives the same frames
     cut_short = False  # set once a read has found that the file ends early
 
     def __init__(self, name: str, files: tuple[Path, ...] = ()) -> None:
         self.name = name  # never holds a password
+        self.origin = name  # tells it from other sources in any run, and holds no secret either
         self.files = files  # the local files that it reads
-        self._closed = Event()
 
     @property
     def live(self) -> bool:
@@ -80,9 +81,8 @@ class Source(ABC):
         """The same frames for the wire. `local`: the server is on this machine."""
         return (encode(frame, encoding, local) for frame in self.frames(start))
 
-    def close(self) -> None:
-        """End the reads in progress, at their next frame. Any thread may call it."""
-        self._closed.set()
+    def close(self) -> None:  # noqa: B027 (most sources never wait)
+        """End the reads in progress that may wait for ever. Any thread may call it."""
 
     def __enter__(self) -> Self:
         return self
@@ -109,22 +109,22 @@ def encode(frame: SourceFrame, encoding: Encoding, local: bool) -> Outgoing:
             f"{frame.source}: only progressive H.264 and HEVC with timestamps can go as packets. "
             "Use the encoding 'auto'"
         )
-    message = pb.Frame(number=frame.number, time=frame.time)
+    message = pb.Frame(number=frame.number, time=frame.time, proposals=frame.proposals)
     try:
         if encoding == "auto" and frame.encoded:
-            message.image = frame.encoded()
-            return Outgoing(message, frame.source, frame.received)
+            message.image = data = frame.encoded()
+            return Outgoing(message, frame.source, len(data), frame.received)
         rgb = frame.rgb
     except InputError as error:
         message.image = b""  # keeps the frame's place in the session
-        return Outgoing(message, frame.source, frame.received, str(error))
+        return Outgoing(message, frame.source, 0, frame.received, str(error))
     if encoding == "auto":
         encoding = "raw" if local and rgb.nbytes <= _MAX_RAW_BYTES else "png"
     if encoding == "raw":
         message.raw.height, message.raw.width = rgb.shape[:2]
-        message.raw.rgb = rgb.tobytes()
+        message.raw.rgb = data = rgb.tobytes()
     else:
         file = BytesIO()
         Image.fromarray(rgb).save(file, encoding, **_SAVE_OPTIONS[encoding])
-        message.image = file.getvalue()
-    return Outgoing(message, frame.source, frame.received)
+        message.image = data = file.getvalue()
+    return Outgoing(message, frame.source, len(data), frame.received)

@@ -18,25 +18,25 @@ class Timeline:
         """fps: the most frames to sample in a second. number, time: those of the first frame."""
         self.next_number = number
         self._fps = fps
-        self._time = time
+        self.time = time
         self._offset: float | None = None  # from the source's clock to ours
         self._slot = -1
 
     def place(self, stamp: float | None, period: float) -> Place:
         """Place the next frame in display order. `period` stands in for a missing `stamp`."""
         if self._offset is None:
-            self._offset = self._time - (stamp or 0.0)
+            self._offset = self.time - (stamp or 0.0)
         elif stamp is None:
-            self._time += period
-        elif stamp + self._offset < self._time - _JUMP:
-            self._time += period
-            self._offset = self._time - stamp
-        elif stamp + self._offset > self._time:
-            self._time = stamp + self._offset
+            self.time += period
+        elif stamp + self._offset < self.time - _JUMP:
+            self.time += period
+            self._offset = self.time - stamp
+        elif stamp + self._offset > self.time:
+            self.time = stamp + self._offset
         else:
-            self._time += _TICK
+            self.time += _TICK
         number = self.next_number
         self.next_number += 1
-        slot = math.floor((self._time + _TICK) * self._fps) if self._fps else number
+        slot = math.floor((self.time + _TICK) * self._fps) if self._fps else number
         sampled, self._slot = slot > self._slot, slot
-        return Place(number, round(self._time, 6), sampled)
+        return Place(number, round(self.time, 6), sampled)

@@ -1,11 +1,15 @@
 """Video files and streams, read as pixels or as packets with the same numbers and times."""
 
 import logging
+import os
+import re
+import zlib
 from collections.abc import Callable, Iterable, Iterator
 from datetime import UTC, datetime
 from functools import cached_property, partial
-from itertools import chain, takewhile
+from itertools import chain
 from pathlib import Path
+from threading import Event
 from time import monotonic
 from typing import TypeVar
 
@@ -43,11 +47,17 @@ class Video(Source):
     ) -> None:
         """live: None to ask the stream. wait: keep trying a camera that has never answered."""
         super().__init__(name, (location,) if isinstance(location, Path) else ())
-        self._open = partial(Container, name, location, driver, options)
+        self._location, self._driver, self._options = location, driver, options
+        # Two files' URLs may differ only where they are masked. A hash tells them apart.
+        address = re.sub(r"//.*@", "//", str(location))
+        self.origin = f"{name} {zlib.crc32(os.fsencode(address)):08x}"
         self._fps = fps
         self._live = live
         self._wait = wait
         self._began: float | None = None  # when a camera first answered, by the monotonic clock
+        self._time = 0.0  # of a camera's last frame
+        self._closed = Event()
+        self.repeatable = not isinstance(location, Path) or location.is_file()  # not a pipe
 
     @property
     def live(self) -> bool:
@@ -63,7 +73,7 @@ class Video(Source):
 
     @cached_property
     def frame_count(self) -> int | None:
-        if self.live:
+        if self.live or not self.repeatable:
             return None
         with self._open() as container:
             duration = container.duration or 0
@@ -84,9 +94,17 @@ class Video(Source):
 
         return self._read(read, start)
 
+    def close(self) -> None:
+        closed, self._closed = self._closed, Event()
+        closed.set()
+
+    def _open(self) -> Container:
+        return Container(self.name, self._location, self._driver, self._options)
+
     def _read(self, reader: Reader[Item], start: int) -> Iterator[Item]:
-        items = self._read_live(reader, start) if self.live else self._read_file(reader, start)
-        return takewhile(lambda _: not self._closed.is_set(), items)
+        if self.live:
+            return self._read_live(reader, start, self._closed)
+        return self._read_file(reader, start)
 
     def _read_file(self, reader: Reader[Item], start: int) -> Iterator[Item]:
         timeline = Timeline(self._fps)
@@ -100,14 +118,18 @@ class Video(Source):
                 "%s was cut short: it ends after %d frames", self.name, timeline.next_number
             )
 
-    def _read_live(self, reader: Reader[Item], number: int) -> Iterator[Item]:
+    def _read_live(self, reader: Reader[Item], number: int, closed: Event) -> Iterator[Item]:
         delays = backoff()
-        while True:
+        while not closed.is_set():
             try:
                 with self._open() as container:
                     self._began = self._began or monotonic()
-                    timeline = Timeline(self._fps, number, monotonic() - self._began)
+                    time = max(monotonic() - self._began, self._time + container.period)
+                    timeline = Timeline(self._fps, number, time if number else 0.0)
                     for item in reader(container, timeline, 0):
+                        if closed.is_set():
+                            return
+                        self._time = timeline.time
                         yield item
                         number, delays = timeline.next_number, backoff()
                 trouble = f"{self.name}: the stream ended"
@@ -118,8 +140,7 @@ class Video(Source):
                 trouble = str(error)
             delay = next(delays)
             log.warning("%s. Reconnecting in %.1f s", trouble, delay)
-            if self._closed.wait(delay):
-                return
+            closed.wait(delay)
 
     def _packets(self, container: Container, timeline: Timeline, start: int) -> Iterator[Outgoing]:
         packets = forward(container, timeline, self.live)

@@ -1,0 +1,1 @@
+"""The core that `Client` and `AsyncClient` share: sending, reading and resuming."""
