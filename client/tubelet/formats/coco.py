@@ -104,7 +104,7 @@ def read_labels(path: Path) -> Truth:
     data = _DataSet(read_json(path), path)
     folder = _image_folder(path, data)
     frames = []
-    for image_id, image in data.images.items():
+    for image_id, image in sorted(data.images.items(), key=_numbers_first):
         with blaming(f"{path}, image {image_id}"):
             rows = data.annotations.get(image_id, [])
             boxes = corners([row["bbox"] for row in rows], sized=True)
@@ -115,7 +115,6 @@ def read_labels(path: Path) -> Truth:
                 boxes,
                 data.labels(rows),
                 data.tracks(rows),
-                difficult=[flag(row.get("ignore")) for row in rows],
                 crowd=[flag(row.get("iscrowd")) for row in rows],
                 areas=np.array(areas),
                 width=whole(image.get("width") or 0, "width"),

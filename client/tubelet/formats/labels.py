@@ -24,6 +24,8 @@ class LabelledFrame:
     difficult: NDArray[np.bool_]  # (N,): counts neither way
     crowd: NDArray[np.bool_]  # (N,): a region of many objects, which counts neither way
     distractor: NDArray[np.bool_]  # (N,): of MOT's look-alike classes; also `difficult`
+    # (M, 4): boxes of MOT's other classes. They only keep a track from matching a distractor.
+    bystanders: NDArray[np.float32] | None = None
     areas: NDArray[np.float64] | None = None  # (N,): COCO's areas of masks, in pixels
     width: int = 0  # pixels; 0 where unknown
     height: int = 0

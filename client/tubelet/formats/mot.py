@@ -110,7 +110,7 @@ def read_results(path: Path, sequence: Sequence, fps: float) -> Iterator[Result]
 
 def read_labels(files: list[Path]) -> Truth:
     frames = [frame for path in files for frame in _labelled_frames(path)]
-    return Truth(frames, classes_in(frames), "mot")
+    return Truth(frames, classes_in(frames), "mot", {"1": PERSON})
 
 
 def _labelled_frames(path: Path) -> Iterator[LabelledFrame]:
@@ -139,6 +139,7 @@ def _labelled_frames(path: Path) -> Iterator[LabelledFrame]:
             rows.tracks[chosen],
             difficult=(rows.scores[chosen] == 0) | distractor[chosen],
             distractor=distractor[chosen],
+            bystanders=rows.boxes[part][~kept[part]],
             width=sequence.width,
             height=sequence.height,
             image=images.find(f"{frame + 1:06}", folder) or images.find(f"{frame + 1:08}", folder),
