@@ -36,6 +36,10 @@ def serve(
         _option("metrics-listen", "For /metrics and /healthz, or `off`.", metavar="HOST:PORT"),
     ] = ServerSettings.metrics_listen,
     device: Annotated[Literal["auto", "cuda", "cpu"], _option("device", "Where to run.")] = "auto",
+    cpu_cores: Annotated[
+        int | None,
+        _count("cpu-cores", "Set it to a container's CPU limit. Default: all.", max=1024),
+    ] = None,
     tls_cert: Annotated[Path | None, _file("tls-cert", "The server's PEM certificate.")] = None,
     tls_key: Annotated[Path | None, _file("tls-key", "Its private key.")] = None,
     tls_client_ca: Annotated[
@@ -89,6 +93,7 @@ def serve(
         listen=listen,
         metrics_listen=None if str(metrics_listen).lower() == "off" else metrics_listen,
         device=device,
+        cpu_cores=cpu_cores,
         drain_seconds=drain_timeout,
         access=Access(tls_cert, tls_key, tls_client_ca, token_file, allow_anonymous),
         limits=Limits(

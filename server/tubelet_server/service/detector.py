@@ -129,6 +129,8 @@ class Detector:
             code, cause = refusal.code, str(refusal)
             fields = {"session": name, "peer": context.peer(), "code": code.name, "cause": cause}
             log.info("call refused", extra=fields)
+        except grpc.aio.InternalError:  # how a write learns that its client has gone
+            raise asyncio.CancelledError from None
         finally:
             self._metrics.call_ended(method, code)
             self._calls -= 1

@@ -31,6 +31,7 @@ class Answerer:
         self._metrics = metrics
 
     def push(self, job: Job) -> list[bytes]:
+        assert job.outcome
         began = monotonic()
         observation = Observation(
             time=job.time,

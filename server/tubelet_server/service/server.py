@@ -2,12 +2,10 @@
 
 import asyncio
 import logging
-import os
 import threading
 from collections.abc import Iterator
 from concurrent.futures import Future, InvalidStateError, wait
 from contextlib import ExitStack, closing, contextmanager, suppress
-from pathlib import Path
 
 import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
@@ -15,6 +13,7 @@ from grpc_reflection.v1alpha import reflection
 
 from tubelet.errors import DeviceError, InputError
 from tubelet_server.engine import Engine
+from tubelet_server.engine.cpu import CORES
 from tubelet_server.model_file import STARTER_MODEL, read_model
 from tubelet_server.service.access import (
     Address,
@@ -75,7 +74,7 @@ class Server:
         token_file = settings.access.token_file
         self._tokens = read_tokens(token_file) if token_file else None
 
-        engines = _load(settings.models or (STARTER_MODEL,), settings.device, resources)
+        engines = _load(settings, resources)
         warm_up()
         self._metrics = Metrics(engines, settings.limits.cameras)
         self._shared = self._start_threads(engines, resources)
@@ -119,7 +118,9 @@ class Server:
     def _start_threads(self, engines: list[Engine], resources: ExitStack) -> Shared:
         limits, metrics = self._settings.limits, self._metrics
         as_sent, decoded = (Budget(limits.queued_mb * MEGABYTE // 2) for _ in range(2))
-        workers = resources.enter_context(closing(Workers(max(_core_count(), 2))))
+        workers = resources.enter_context(
+            closing(Workers(max(self._settings.cpu_cores or CORES, 2)))
+        )
         batcher = Batcher(engines, decoded, metrics.batch_ran, self._on_device_error)
         resources.callback(batcher.close)
         metrics.ready.set_function(self._is_healthy)
@@ -147,7 +148,7 @@ class Server:
         server = grpc.aio.server(
             handlers=[detector.handler()],
             interceptors=[TokenCheck(self._tokens, self._metrics)] if self._tokens else [],
-            options=_transport_options(self._settings.limits),
+            options=transport_options(self._settings.limits),
         )
         health_pb2_grpc.add_HealthServicer_to_server(status, server)
         names = SERVICE_NAME, health.SERVICE_NAME, reflection.SERVICE_NAME
@@ -197,13 +198,15 @@ class Server:
             await asyncio.wait([stopped], timeout=_GOODBYE_SECONDS)
 
 
-def _load(paths: tuple[Path, ...], device: str, resources: ExitStack) -> list[Engine]:
+def _load(settings: ServerSettings, resources: ExitStack) -> list[Engine]:
+    paths = settings.models or (STARTER_MODEL,)
     names = [path.stem for path in paths]
     if twice := {name for name in names if names.count(name) > 1}:
         raise InputError(f"two models are named {min(twice)}. Rename one of the files.")
     engines = []
     for path in paths:
-        engine = resources.enter_context(closing(Engine(read_model(path), device=device)))
+        engine = Engine(read_model(path), settings.device, settings.cpu_cores)
+        resources.callback(engine.close)
         model = engine.model
         facts = {"model": model.name, "sha256": model.sha256, "device": engine.device}
         log.info("model loaded", extra=facts | {"fallback": engine.fallback})
@@ -211,11 +214,7 @@ def _load(paths: tuple[Path, ...], device: str, resources: ExitStack) -> list[En
     return engines
 
 
-def _core_count() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def _transport_options(limits: Limits) -> list[tuple[str, int]]:
+def transport_options(limits: Limits) -> list[tuple[str, int]]:
     return [
         ("grpc.max_receive_message_length", limits.message_mb * MEGABYTE),
         # By default a second server would share the port, and take half of the calls in silence.

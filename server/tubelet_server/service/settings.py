@@ -34,6 +34,7 @@ class ServerSettings:
     listen: str = "127.0.0.1:50051"  # port 0 picks a free one
     metrics_listen: str | None = "127.0.0.1:9464"
     device: str = "auto"
+    cpu_cores: int | None = None  # None: all that the process may run on
     drain_seconds: int = 25  # under the 30 that Kubernetes allows by default
     limits: Limits = Limits()
     access: Access = Access()
