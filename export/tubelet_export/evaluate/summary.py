@@ -45,8 +45,8 @@ def as_json(evaluation: Evaluation) -> dict[str, Any]:
 
 def as_text(evaluation: Evaluation) -> str:
     tables = [class_table(evaluation), clip_table(evaluation)]
-    blocks = [_aligned(table) for table in tables if table]
-    totals = _aligned([list(total) for total in overall(evaluation)])
+    blocks = [aligned(table) for table in tables if table]
+    totals = aligned([list(total) for total in overall(evaluation)])
     return "\n\n".join([title(evaluation), *blocks, totals])
 
 
@@ -115,7 +115,7 @@ def printable(text: str) -> str:
     return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
 
 
-def _aligned(table: Table) -> str:
+def aligned(table: Table) -> str:
     rows = [[printable(cell) for cell in row] for row in table]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join(

@@ -1,0 +1,1 @@
+"""Trains neural network suppression. `tubelet_server.temporal.nns` applies it."""

@@ -1,0 +1,64 @@
+import json
+import subprocess
+import sys
+from html.parser import HTMLParser
+
+import pytest
+
+from tests.evaluate.scenes import BOX, found
+from tubelet.formats import open_writer
+
+NAME = '<script>"cat"\x1b[2J</script>'
+WITHOUT_TORCH = "import sys; sys.modules['torch'] = None; import tubelet_cli.__main__"
+
+
+@pytest.fixture
+def run(tmp_path):
+    truth = {
+        "images": [{"id": 1, "file_name": "a.jpg"}],
+        "categories": [{"id": 1, "name": NAME}],
+        "annotations": [{"id": 1, "image_id": 1, "category_id": 1, "bbox": [10, 10, 40, 40]}],
+    }
+    (tmp_path / "truth.json").write_text(json.dumps(truth))
+    with open_writer(tmp_path / "found.jsonl") as writer:
+        writer.write(found("photos/a.jpg", boxes=[[0, 0, 5, 5], BOX], label=NAME))
+        writer.write(found("photos/<img>.jpg"))
+
+    def run(*options):
+        arguments = ["evaluate", "found.jsonl", "--truth", "truth.json", *options]
+        command = [sys.executable, "-c", WITHOUT_TORCH, *arguments]
+        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+
+    return run
+
+
+def test_json_is_alone_on_stdout_and_warnings_go_to_stderr(run):
+    done = run("--json")
+    scores = json.loads(done.stdout)
+    assert (scores["protocol"], scores["hota"]) == ("coco", None)
+    assert scores["map"] == pytest.approx(0.5)
+    assert scores["classes"][NAME]["best"]["precision"] == 0.5
+    assert done.stderr == f"warning: {scores['warnings'][0]}\n"
+
+
+def test_names_stay_text_in_the_table_and_the_report(run, tmp_path):
+    done = run("--protocol", "VOC12", "--report", "report.html")
+    assert "\x1b" not in done.stdout
+    assert ["mAP", "50.0"] in [line.split() for line in done.stdout.splitlines()]
+    tags, texts = [], []
+    parser = HTMLParser()
+    parser.handle_starttag = lambda tag, attributes: tags.append(tag)
+    parser.handle_data = texts.append
+    parser.feed((tmp_path / "report.html").read_text())
+    assert {"svg", "circle", "table"} <= set(tags) and not {"script", "img"} & set(tags)
+    assert NAME in texts
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [(["--protocol", "kitti"], "voc07"), (["--report", "truth.json"], ".html")],
+)
+def test_a_mistake_is_one_line(run, options, cause):
+    done = run(*options)
+    assert (done.returncode, done.stderr.count("\n")) == (1, 1)
+    assert cause in done.stderr
