@@ -1,4 +1,4 @@
-"""The temporal stage's options, which `detect` and `rescore` share."""
+"""The temporal stage's options, which several commands share."""
 
 from typing import Annotated, Literal
 
@@ -40,6 +40,12 @@ MinScoreOption = Annotated[
         max=1,
         help="Leave out boxes that score less, after the temporal stage. "
         "Default: as tuned, else 0.3; 0 in rescore and for candidates.",
+    ),
+]
+FpsOption = Annotated[
+    float | None,
+    typer.Option(
+        "--fps", help="Frames a second, for saved boxes with no times. Default: seqinfo.ini, or 30."
     ),
 ]
 

@@ -3,10 +3,9 @@
 from typing import NamedTuple
 
 import numpy as np
-from numba.extending import register_jitable
 from numpy.typing import NDArray
 
-from tubelet_server.compiling import compiled
+from tubelet_server.compiling import compiled, compiled_part
 
 Floats = NDArray[np.float32]
 Indices = NDArray[np.int64]
@@ -26,19 +25,29 @@ NO_CANDIDATES = Candidates(
 )
 
 
-@register_jitable
+@compiled_part
 def corners(boxes: Floats, row: int) -> Corners:
     """Return a row as a tuple, which compiled code keeps in registers; a view would be counted."""
     return boxes[row, 0], boxes[row, 1], boxes[row, 2], boxes[row, 3]
 
 
-@register_jitable(error_model="numpy")
-def iou(a: Corners, b: Corners) -> np.float32:
-    """Return intersection over union, rounded as torchvision rounds. Two empty boxes give NaN."""
+@compiled_part
+def area(box: Corners) -> np.float32:
+    return (box[2] - box[0]) * (box[3] - box[1])
+
+
+@compiled_part
+def intersection(a: Corners, b: Corners) -> np.float32:
     width = max(min(a[2], b[2]) - max(a[0], b[0]), np.float32(0))
     height = max(min(a[3], b[3]) - max(a[1], b[1]), np.float32(0))
-    shared = width * height
-    return shared / ((a[2] - a[0]) * (a[3] - a[1]) + (b[2] - b[0]) * (b[3] - b[1]) - shared)
+    return width * height
+
+
+@compiled_part
+def iou(a: Corners, b: Corners) -> np.float32:
+    """Return intersection over union, rounded as torchvision rounds. Two empty boxes give NaN."""
+    shared = intersection(a, b)
+    return shared / (area(a) + area(b) - shared)
 
 
 def nms(candidates: Candidates, threshold: float, limit: int) -> tuple[Indices, Indices]:

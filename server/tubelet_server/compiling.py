@@ -6,12 +6,18 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numba
+from numba.extending import register_jitable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _PACKAGE = Path(__file__).parent
 _SOURCES = [_PACKAGE / "boxes.py", *sorted(_PACKAGE.glob("temporal/*.py"))]
 _CHECKSUM = zlib.crc32(b"".join(path.read_bytes() for path in _SOURCES))
+
+
+def compiled_part(function: Function) -> Function:
+    """Mark a function that only compiled code calls. With no Python wrapper, it compiles sooner."""
+    return register_jitable(error_model="numpy", no_cfunc_wrapper=True)(function)
 
 
 def compiled(function: Function) -> Function:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tubelet_server.boxes import Floats, Indices, corners, iou
-from tubelet_server.compiling import compiled
+from tubelet_server.compiling import compiled_part
 
 Sums = NDArray[np.float64]
 
@@ -19,7 +19,7 @@ _TAKEN = -1.0  # in place of the sum of a box that has left the pool
 _PARENT, _CHILD, _SIBLING, _FIRST, _LAST = range(5)
 
 
-@compiled
+@compiled_part
 def find_chains(
     boxes: Floats,
     gains: Sums,
@@ -106,7 +106,7 @@ def find_chains(
             done = before
 
 
-@compiled
+@compiled_part
 def _reach(boxes: Floats, box: int, start: int, stop: int, threshold: float) -> tuple[int, int]:
     """Narrow rows `start:stop`, which are in x1 order, to those that could overlap `box` enough."""
     slack = (boxes[box, 2] - boxes[box, 0]) * (1.001 - threshold)
@@ -114,7 +114,7 @@ def _reach(boxes: Floats, box: int, start: int, stop: int, threshold: float) -> 
     return first, _bisect(boxes, first, stop, boxes[box, 0] + slack)
 
 
-@compiled
+@compiled_part
 def _bisect(boxes: Floats, start: int, stop: int, x1: float) -> int:
     while start < stop:
         middle = (start + stop) >> 1
@@ -122,7 +122,7 @@ def _bisect(boxes: Floats, start: int, stop: int, x1: float) -> int:
     return start
 
 
-@compiled
+@compiled_part
 def _adopt(boxes: Floats, sums: Sums, table: Indices, box: int, link_iou: np.float32) -> float:
     """Make `box` a child of the best box that links to it, and return that box's sum, or 0."""
     own, parent, best = corners(boxes, box), NONE, 0.0
@@ -135,12 +135,12 @@ def _adopt(boxes: Floats, sums: Sums, table: Indices, box: int, link_iou: np.flo
     return best
 
 
-@compiled
+@compiled_part
 def _better(sums: Sums, a: int, b: int) -> int:
     return a if sums[a] > sums[b] or (sums[a] == sums[b] and a < b) else b
 
 
-@compiled
+@compiled_part
 def _lower(sums: Sums, tree: Indices, box: int, total: float) -> None:
     """Lower a sum, and replay only the matches that the box had won."""
     sums[box] = total

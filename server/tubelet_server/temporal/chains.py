@@ -45,7 +45,6 @@ class Chains:
 
     def __init__(self, settings: TemporalSettings) -> None:
         self._settings = settings
-        self._uses_max = np.array([settings.reweight_for(n) == "max" for n in settings.class_names])
         self._anchor = _frame(NO_CANDIDATES, step=0, first_key=0)
         self._waiting: deque[_Frame | None] = deque()
         self._settled: deque[Tracked] = deque()
@@ -53,7 +52,9 @@ class Chains:
         self._next_key = 1
         self.held_boxes = 0
 
-    def add(self, time: float, candidates: Candidates | None, cut: bool) -> None:
+    def add(
+        self, time: float, candidates: Candidates | None, cut: bool, size: tuple[int, int] | None
+    ) -> None:
         """A frame that the detector did not see (None) is passed over; it breaks no chain."""
         self._step += cut + (candidates is not None)
         if candidates is None or not len(candidates.scores):
@@ -63,13 +64,14 @@ class Chains:
         self._next_key += len(candidates.scores)
         self.held_boxes += len(candidates.scores)
 
-    def take(self, flushing: bool) -> Tracked:
+    def take(self, uses_max: NDArray[np.bool_], flushing: bool) -> Tracked:
         """Return the oldest frame, with a key for each box's chain in place of its track id."""
         if not self._settled:
-            self._settle(len(self._waiting) if flushing else (len(self._waiting) + 1) // 2)
+            held = len(self._waiting)
+            self._settle(held if flushing else (held + 1) // 2, uses_max)
         return self._settled.popleft()
 
-    def _settle(self, count: int) -> None:
+    def _settle(self, count: int, uses_max: NDArray[np.bool_]) -> None:
         settling = [self._waiting.popleft() for _ in range(count)]
         if not any(settling):
             self._settled.extend([NOTHING] * count)
@@ -82,15 +84,15 @@ class Chains:
                 self._settled.append(NOTHING)
                 continue
             rows, last = slice(rows.stop, rows.stop + len(frame.boxes)), frame
-            self._settled.append(self._suppress(frame, found.whole[rows]))
+            self._settled.append(self._suppress(frame, found.whole[rows], uses_max))
             self.held_boxes -= len(frame.boxes)
         owners = found.owners[rows]
         free = ((owners == NONE) | (owners == np.arange(rows.start, rows.stop))).nonzero()[0]
         columns = (last.boxes, last.classes, found.so_far[rows])
         self._anchor = _Frame._make([*(column.take(free, 0) for column in columns), last.step])
 
-    def _suppress(self, frame: _Frame, tallies: Tallies) -> Tracked:
-        scores = _reweigh(tallies, frame.classes, self._uses_max)
+    def _suppress(self, frame: _Frame, tallies: Tallies, uses_max: NDArray[np.bool_]) -> Tracked:
+        scores = _reweigh(tallies, frame.classes, uses_max)
         limits = self._settings.thresholds
         kept, winners = nms(
             Candidates(frame.boxes, scores, frame.classes), limits.nms_iou, limits.max_detections

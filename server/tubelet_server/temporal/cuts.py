@@ -3,16 +3,82 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from tubelet_server.compiling import compiled, compiled_part
+
+_ROWS, _COLUMNS = 24, 32  # of a thumbnail
+_SAMPLES = 3  # pixels along each side of a thumbnail's cell
+_FURTHEST_PAN = 6  # cells a frame
+_FLAT = 8.0  # grey levels of contrast, below which a difference is noise
+_LEAST_CHANGE = 0.45  # of the two frames' contrast
+_SURPRISE = 2.0  # times the usual change
+
+Thumbnail = NDArray[np.float32]  # (rows, columns * 3)
+
 
 class CutDetector:
-    """Give it one source's frames, in order."""
+    """Give it one source's frames, in order. It costs the same at any frame size.
+
+    A cut is a change that is large, far above the last few, and explained neither by a pan nor by
+    a change of exposure.
+    """
 
     def __init__(self) -> None:
-        self._last: NDArray[np.float32] | None = None
+        self._last: Thumbnail | None = None
+        self._usual = 0.0
 
     def is_cut(self, rgb: NDArray[np.uint8]) -> bool:
         height, width = rgb.shape[:2]
-        rows, columns = np.arange(36) * height // 36, np.arange(48) * width // 48
-        thumbnail = rgb[rows[:, None], columns].astype(np.float32)
-        last, self._last = self._last, thumbnail
-        return last is not None and float(np.abs(thumbnail - last).mean()) > 40
+        samples = rgb[_spread(height, _ROWS)[:, None], _spread(width, _COLUMNS)]
+        last, self._last = self._last, _thumbnail(np.ascontiguousarray(samples))
+        if last is None:
+            return False
+        bar = max(_LEAST_CHANGE, _SURPRISE * self._usual)
+        change = _change(last, self._last, 0)
+        if change > _LEAST_CHANGE:
+            change = _change(last, self._last, _FURTHEST_PAN)
+        # A cut counts for little, so that one shortly after it is still seen.
+        self._usual += 0.3 * (min(change, bar) - self._usual)
+        return change > bar
+
+
+def _spread(pixels: int, cells: int) -> NDArray[np.int64]:
+    return np.arange(1, 2 * cells * _SAMPLES, 2) * pixels // (2 * cells * _SAMPLES)
+
+
+@compiled
+def _thumbnail(samples: NDArray[np.uint8]) -> Thumbnail:
+    cells = np.zeros((_ROWS, _COLUMNS * 3), np.float32)
+    for y in range(_ROWS * _SAMPLES):
+        for x in range(_COLUMNS * _SAMPLES):
+            for colour in range(3):
+                cells[y // _SAMPLES, x // _SAMPLES * 3 + colour] += (
+                    samples[y, x, colour] / _SAMPLES**2
+                )
+    return cells
+
+
+@compiled_part
+def _levels(cells: Thumbnail) -> tuple[float, float]:
+    """Return the brightness, and the mean distance from it."""
+    total = spread = 0.0
+    for value in cells.flat:
+        total += value
+    for value in cells.flat:
+        spread += abs(value - total / cells.size)
+    return total / cells.size, spread / cells.size
+
+
+@compiled
+def _change(before: Thumbnail, after: Thumbnail, pan: int) -> float:
+    """Return the least mean difference over all shifts of up to `pan` cells, over the contrast."""
+    (brightness, contrast), (new_brightness, new_contrast) = _levels(before), _levels(after)
+    gain = min(max((new_brightness + 1) / (brightness + 1), 0.5), 2.0)
+    least = np.inf
+    for down in range(-pan, pan + 1):
+        for right in range(-3 * pan, 3 * pan + 1, 3):
+            total = 0.0
+            for y in range(max(down, 0), _ROWS + min(down, 0)):
+                for x in range(max(right, 0), 3 * _COLUMNS + min(right, 0)):
+                    total += abs(after[y, x] - gain * before[y - down, x - right])
+            least = min(least, total / ((_ROWS - abs(down)) * (3 * _COLUMNS - abs(right))))
+    return least / ((gain * contrast + new_contrast) / 2 + _FLAT)

@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 
 from tubelet_server.boxes import NO_CANDIDATES, Candidates, Floats, Indices
 
+USUAL_STEP = 1 / 25  # seconds between frames, where their times do not tell
+
 
 class Observation(NamedTuple):
     time: float  # seconds

@@ -23,7 +23,7 @@ class Tuning:
 
     link_iou: float = 0.5  # chains: boxes in neighbouring frames link above this
     suppress_iou: float = 0.3  # chains: a chain takes boxes out of the pool above this
-    max_gap: float = 2.0  # bridged: seconds for which an object may go unseen
+    max_gap: float = 3.0  # bridged: seconds for which an object may go unseen
     smoothing: float = 0.4  # bridged: seconds on each side of a box that steady it
     # By method, then by class name. The methods score differently, so each is tuned by itself.
     reweight: Mapping[str, Mapping[str, Reweight]] = field(default_factory=dict)

@@ -8,17 +8,18 @@ from typing import NamedTuple
 import numpy as np
 
 from tubelet.errors import InputError
-from tubelet_server.boxes import Candidates, nms
+from tubelet_server.boxes import NO_CANDIDATES, Candidates, nms
+from tubelet_server.temporal.bridged import Bridged
 from tubelet_server.temporal.chains import Chains
-from tubelet_server.temporal.frames import NOTHING, Observation, Tracked
+from tubelet_server.temporal.cuts import CutDetector
+from tubelet_server.temporal.frames import NOTHING, USUAL_STEP, Observation, Tracked
 from tubelet_server.temporal.settings import LONGEST_PAUSE, TemporalSettings
 from tubelet_server.temporal.track_ids import TrackIds
 
 MAX_HELD_FRAMES = 2_000_000
 MAX_HELD_BOXES = 10_000_000
 
-_USUAL_STEP = 1 / 25  # seconds, where timestamps repeat or run backwards
-_SHORTEST_STEP = 1e-3
+_SHORTEST_STEP = 1e-3  # seconds, so that a window of time holds a bounded number of frames
 _CHAIN_ID_MEMORY = 0.5  # seconds
 
 
@@ -43,29 +44,39 @@ class TemporalStage:
         next_track: int = 1,
     ) -> None:
         self._settings = settings
-        names = settings.class_names
-        self._min_scores = np.array([settings.min_score_for(name) for name in names], np.float32)
+        self._min_scores = np.empty(0, np.float32)  # by class
+        self._uses_max = np.empty(0, np.bool_)
+        self.add_classes(settings.class_names)
         self._held: deque[_Held] = deque()
-        self._method = Chains(settings)
-        self._ids = TrackIds(_CHAIN_ID_MEMORY, True, recent, next_track)
+        bridges = settings.method == "bridged"
+        self._method = Bridged(settings) if bridges else Chains(settings)
+        memory = settings.tuning.max_gap if bridges else _CHAIN_ID_MEMORY
+        self._ids = TrackIds(float(memory), not bridges, recent, next_track)
         self._time = math.nan  # the source's, of the last frame
         self._clock = math.nan  # follows the source's time, but always moves forwards
         self._last_detected = math.inf  # by the clock
         self._size: tuple[int, int] | None = None
+
+    def add_classes(self, names: Sequence[str]) -> None:
+        """Number further classes after the known ones, for input that names them as it goes."""
+        min_scores = [self._settings.min_score_for(name) for name in names]
+        uses_max = [self._settings.reweight_for(name) == "max" for name in names]
+        self._min_scores = np.append(self._min_scores, np.array(min_scores, np.float32))
+        self._uses_max = np.append(self._uses_max, np.array(uses_max, np.bool_))
 
     def push(self, observation: Observation) -> list[Tracked]:
         """Take in a frame, and return the results that are now final."""
         candidates = _candidates(observation)
         if self._settings.method in ("off", "candidates"):
             return [NOTHING if candidates is None else self._alone(candidates)]
-        if len(self._held) >= MAX_HELD_FRAMES or self._method.held_boxes > MAX_HELD_BOXES:
+        if len(self._held) >= MAX_HELD_FRAMES or self._method.held_boxes >= MAX_HELD_BOXES:
             raise InputError(
                 f"the look-ahead can hold {MAX_HELD_FRAMES:,} frames or {MAX_HELD_BOXES:,} boxes, "
                 "and this clip has more. Use a shorter one, such as 300 frames."
             )
         self._advance(observation.time)
         cut = self._begins_scene(observation, detected=candidates is not None)
-        self._method.add(self._clock, candidates, cut)
+        self._method.add(self._clock, candidates, cut, observation.size)
         self._held.append(_Held(self._clock, cut, observation.status == "invalid"))
         lookahead = self._settings.lookahead
         if lookahead is None or len(self._held) <= lookahead:
@@ -92,7 +103,7 @@ class TemporalStage:
         else:
             step = time - self._time
             self._clock += (
-                min(max(step, _SHORTEST_STEP), 2 * LONGEST_PAUSE) if step > 0 else _USUAL_STEP
+                min(max(step, _SHORTEST_STEP), 2 * LONGEST_PAUSE) if step > 0 else USUAL_STEP
             )
         self._time = time
 
@@ -105,7 +116,7 @@ class TemporalStage:
         return bool(observation.cut) or paused or resized
 
     def _release(self, flushing: bool) -> Tracked:
-        held, frame = self._held.popleft(), self._method.take(flushing)
+        held, frame = self._held.popleft(), self._method.take(self._uses_max, flushing)
         if held.cut:
             self._ids.forget()
         if held.invalid or not len(frame.scores):
@@ -120,6 +131,8 @@ def _candidates(observation: Observation) -> Candidates | None:
     if observation.status != "detected" or observation.candidates is None:
         return None
     boxes, scores, classes = observation.candidates
+    if not len(scores):
+        return NO_CANDIDATES
     return Candidates(
         np.array(boxes, np.float32, order="C"),
         np.array(scores, np.float32),
@@ -129,8 +142,11 @@ def _candidates(observation: Observation) -> Candidates | None:
 
 def warm_up() -> None:
     """Compile, or load from the cache, all that a session would."""
-    candidates = Candidates(np.float32([[0, 0, 9, 9]]), np.float32([0.9]), np.int32([0]))
+    candidates = Candidates(np.array([[0, 0, 9, 9]]), np.array([0.9]), np.array([0]))
+    cuts = CutDetector()
+    for _ in range(2):
+        cuts.is_cut(np.zeros((1, 1, 3), np.uint8))
     for method in ("chains", "bridged"):
         stage = TemporalStage(TemporalSettings(("object",), method, lookahead=1))
         for frame in range(3):
-            stage.push(Observation(frame * _USUAL_STEP, candidates))
+            stage.push(Observation(frame * USUAL_STEP, candidates))

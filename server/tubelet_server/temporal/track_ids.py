@@ -113,6 +113,7 @@ def _assign(
     for index in range(len(entries)):
         entry = entries[index]
         free = not claimed[index] and (by_overlap or entry["key"] == _NO_KEY)
+        free = free and time - entry["time"] <= memory
         box = (entry["box"][0], entry["box"][1], entry["box"][2], entry["box"][3])
         for position in range(count):
             row, gains[position, index] = strangers[position], 0.0
