@@ -9,7 +9,8 @@ from tests.evaluate.scenes import BOX, found
 from tubelet.formats import open_writer
 
 NAME = '<script>"cat"\x1b[2J</script>'
-WITHOUT_TORCH = "import sys; sys.modules['torch'] = None; import tubelet_cli.__main__"
+# trackeval installs OpenCV's desktop build, which a headless machine cannot load.
+HEADLESS = "import sys; sys.modules.update(torch=None, cv2=None); import tubelet_cli.__main__"
 
 
 @pytest.fixture
@@ -26,7 +27,7 @@ def run(tmp_path):
 
     def run(*options):
         arguments = ["evaluate", "found.jsonl", "--truth", "truth.json", *options]
-        command = [sys.executable, "-c", WITHOUT_TORCH, *arguments]
+        command = [sys.executable, "-c", HEADLESS, *arguments]
         return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
 
     return run
@@ -39,6 +40,15 @@ def test_json_is_alone_on_stdout_and_warnings_go_to_stderr(run):
     assert scores["map"] == pytest.approx(0.5)
     assert scores["classes"][NAME]["best"]["precision"] == 0.5
     assert done.stderr == f"warning: {scores['warnings'][0]}\n"
+
+
+def test_tracks_are_scored_without_torch_or_opencv(tmp_path):
+    (tmp_path / "gt.txt").write_text("1,1,10,10,40,40,1\n2,1,10,10,40,40,1\n")
+    (tmp_path / "out.txt").write_text("1,5,10,10,40,40,0.1\n2,6,10,10,40,40,0.1\n")
+    command = [sys.executable, "-c", HEADLESS, "evaluate", "out.txt", "--truth", "gt.txt", "--json"]
+    scores = json.loads(subprocess.check_output(command, cwd=tmp_path))
+    # Every box is found, and each id covers half of the true track.
+    assert [scores[name] for name in ("map", "hota", "idf1")] == pytest.approx([1, 0.5**0.5, 0.5])
 
 
 def test_names_stay_text_in_the_table_and_the_report(run, tmp_path):

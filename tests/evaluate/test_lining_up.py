@@ -39,6 +39,13 @@ def test_a_video_lines_up_with_the_stills_that_cvat_made_of_it():
     assert evaluate([found("a.mp4", 0, [OTHER]), found("a.mp4", 1)], truth).map == 1
 
 
+def test_a_folder_run_as_a_sequence_lines_up_with_its_labelled_stills(tmp_path):
+    for name in ("shot2.jpg", "shot10.jpg"):
+        (tmp_path / name).touch()
+    results = [found(str(tmp_path), 0, [OTHER]), found(str(tmp_path), 1)]
+    assert evaluate(results, truth_of(labelled("shot10.jpg"))).map == 1
+
+
 def test_stills_of_one_name_are_told_apart_by_their_folders():
     truth = truth_of(labelled("day/1.jpg"), labelled("night/1.jpg", boxes=[OTHER]))
     results = [found("x/night/1.png", 0, [OTHER]), found("x/day/1.png", 1)]

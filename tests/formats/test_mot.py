@@ -48,6 +48,7 @@ def test_seqinfo_gives_times_size_and_length(tmp_path):
         "Detections of 2024\n\n" + HEADER + ROWS + "# the end\n",
         "".join(reversed(ROWS.splitlines(keepends=True))),
         "Score,Frame,ID,X,Y,W,H\n0.9,1,-1,10.5,20,30,40\n0.5,3,-1,11,21,30,40",
+        HEADER.replace("z", "z,note") + ROWS.replace("\n", ",checked\n", 1).rstrip() + ",",
         "," + HEADER + "".join(f"{n},{row}\n" for n, row in enumerate(ROWS.split())),
     ],
 )
@@ -67,6 +68,7 @@ def test_rows_read_the_same_however_they_were_saved(tmp_path, text):
         ("5,-1,10,20,30,40,0.9,-1,-1,-1", "past the sequence's end"),
         ("2,-1,1e30,20,30,40,0.9,-1,-1,-1", "too large"),
         ("2,-1,10,5,20,30,40,0,9,-1,-1,-1", "expected 10 values, not 12"),
+        ("#DIV/0!,-1,10,20,30,40,0.9,-1,-1,-1", "#DIV"),
         ("2,-1,ten,20,30,40,0.9,-1,-1,-1", "'ten'"),
     ],
 )
@@ -120,6 +122,13 @@ def test_labels_follow_the_flag_and_the_class_column(tmp_path):
     assert first.difficult.tolist() == [False, True, True]
     assert first.distractor.tolist() == [False, False, True]
     assert first.bystanders.tolist() == [[9, 9, 14, 14]]
+
+
+def test_two_clips_of_one_name_are_refused(tmp_path):
+    for split in ("train", "val"):
+        sequence(tmp_path / split, "gt", "1,1,0,0,5,5,1\n")
+    with pytest.raises(InputError, match="frame 0 of walk twice"):
+        read_truth(tmp_path)
 
 
 def test_a_position_in_the_world_is_not_a_class(tmp_path):

@@ -121,6 +121,7 @@ def test_a_failed_run_keeps_the_old_file_and_its_own_finished_frames(tmp_path, s
     with pytest.raises(KeyboardInterrupt):
         write(path, failing())
     assert path.read_text() == "good"
+    assert not (tmp_path / "a.labels.txt").exists()
     saved = (tmp_path / f"a{suffix}.partial").rename(tmp_path / f"saved{suffix}")
     assert [len(result.detections) for result in read_detections(saved)] == [1, 1]
 

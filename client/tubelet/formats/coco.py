@@ -15,7 +15,7 @@ from tubelet.errors import InputError
 from tubelet.formats.geometry import checked_scores, corners, sized_boxes
 from tubelet.formats.jsonl import frame_fields, parse_frame
 from tubelet.formats.labels import LabelledFrame, Truth
-from tubelet.formats.text import blaming, flag, read_json, whole
+from tubelet.formats.text import blaming, class_name, flag, read_json, whole
 
 Entry = dict[str, Any]
 Id = int | str
@@ -79,14 +79,20 @@ def read_results(path: Path, fps: float) -> Iterator[Result]:
     """
     document = read_json(path)
     if isinstance(document, list):
-        for image_id, rows in sorted(_by_image(document, path).items(), key=_numbers_first):
-            source, frame = (str(path), image_id) if isinstance(image_id, int) else (image_id, 0)
-            with blaming(f"{path}, image {image_id}"):
-                labels = [row.get("category_name") or _id(row["category_id"]) for row in rows]
-                result = Result(source, frame, frame / fps, 0, 0, _detections(rows, labels))
-            yield result
-        return
-    data = _DataSet(document, path)
+        return _listed_results(document, path, fps)
+    return _data_set_results(_DataSet(document, path), path, fps)
+
+
+def _listed_results(listed: list[Entry], path: Path, fps: float) -> Iterator[Result]:
+    for image_id, rows in sorted(_by_image(listed, path).items(), key=_numbers_first):
+        source, frame = (str(path), image_id) if isinstance(image_id, int) else (image_id, 0)
+        with blaming(f"{path}, image {image_id}"):
+            labels = [row.get("category_name") or _id(row["category_id"]) for row in rows]
+            result = Result(source, frame, frame / fps, 0, 0, _detections(rows, labels))
+        yield result
+
+
+def _data_set_results(data: "_DataSet", path: Path, fps: float) -> Iterator[Result]:
     sources: dict[str, dict[int, Result]] = defaultdict(dict)
     for image_id, image in data.images.items():
         with blaming(f"{path}, image {image_id}"):
@@ -138,10 +144,8 @@ class _DataSet:
             self.images = {_id(image["id"]): image for image in document["images"]}
             if len(self.images) < len(document["images"]):
                 raise ValueError("two images have the same id")
-            names = {_id(entry["id"]): str(entry["name"]) for entry in document["categories"]}
-            self.categories = {
-                number: name.strip() for number, name in sorted(names.items(), key=_numbers_first)
-            }
+            names = {_id(kind["id"]): class_name(kind["name"]) for kind in document["categories"]}
+            self.categories = dict(sorted(names.items(), key=_numbers_first))
             self.videos = {
                 _id(video["id"]): str(video.get("name") or video.get("file_name") or video["id"])
                 for video in document.get("videos") or []

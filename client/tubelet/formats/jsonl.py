@@ -13,7 +13,7 @@ import orjson
 from tubelet.detections import Detections, Result, Status
 from tubelet.errors import InputError
 from tubelet.formats.geometry import checked_scores, corners
-from tubelet.formats.text import blaming, flag, read_lines, whole
+from tubelet.formats.text import blaming, class_name, flag, read_lines, whole
 
 _STATUSES = get_args(Status)
 
@@ -139,13 +139,10 @@ def _parse_line(line: str, path: Path) -> dict[str, Any]:
 
 
 def _parse_boxes(rows: list[dict[str, Any]]) -> Detections:
-    labels = [row["label"] for row in rows]
-    if None in labels:
-        raise ValueError("a label is null")
     return Detections.of(
         corners([row["box"] for row in rows]),
         checked_scores([row["score"] for row in rows]),
-        labels,
+        [class_name(row["label"]) for row in rows],
         [max(whole(track, "track"), 0) if (track := row.get("track")) else 0 for row in rows],
         [flag(filled) if (filled := row.get("interpolated")) else False for row in rows],
     )

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".tif", ".tiff")
+from tubelet.media.folders import is_image
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,9 +89,7 @@ class ImageFinder:
         for folder in folders:
             if folder not in self._folders:
                 self._folders[folder] = {
-                    file.stem: file
-                    for file in sorted(folder.glob("*"))
-                    if file.suffix.lower() in IMAGE_SUFFIXES
+                    file.stem: file for file in sorted(folder.glob("*")) if is_image(file)
                 }
             if stem in self._folders[folder]:
                 return self._folders[folder][stem]

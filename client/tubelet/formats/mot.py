@@ -11,16 +11,15 @@ from numpy.typing import NDArray
 
 from tubelet.detections import Detections, Result
 from tubelet.errors import InputError
-from tubelet.files import growing
 from tubelet.formats.geometry import sized_boxes
 from tubelet.formats.labels import ImageFinder, LabelledFrame, Truth, classes_in
 from tubelet.formats.mot_rows import Rows, read_rows
 from tubelet.formats.text import blaming, read_lines, whole
+from tubelet.media.folders import media_files
 
 PERSON = "person"  # the class of a row that names none
 LABELS_SUFFIX = ".labels.txt"
 _DISTRACTORS = (2, 7, 8, 12)  # on a vehicle, static, a look-alike, a reflection
-_VIDEO_SUFFIXES = (".mp4", ".mkv", ".mov", ".avi", ".webm")
 
 
 @dataclass(frozen=True)
@@ -48,6 +47,8 @@ def find_sequence(rows: Path) -> Sequence:
     pairs = (line.replace(":", "=", 1).partition("=") for _, line in read_lines(path))
     info = {key.strip().lower(): value.strip().strip("\"'") for key, _, value in pairs}
     with blaming(path):
+        if not info.keys() & {"framerate", "seqlength"}:
+            raise ValueError("it has neither a frameRate nor a seqLength")
         fps = float(info.get("framerate", "").replace(",", ".") or 0)
         sizes = [whole(info.get(key) or 0, key) for key in ("seqlength", "imwidth", "imheight")]
         if not 0 <= fps < math.inf or min(sizes) < 0:
@@ -66,6 +67,7 @@ class MotWriter:
     def __init__(self, file: IO[bytes], path: Path) -> None:
         self._file = file
         self._path = path
+        self._partial_names = path.with_suffix(f"{LABELS_SUFFIX}.partial")
         self._numbers = {PERSON: -1}
         self._last_frame = -1
 
@@ -79,7 +81,7 @@ class MotWriter:
         found = result.detections
         rows = (
             f"{result.frame + 1},{track or -1},{left},{top},{width},{height},{score!s},"
-            f"{self._numbers.setdefault(label, len(self._numbers) + 1)},-1,-1\n"
+            f"{self._number(label)},-1,-1\n"
             for track, (left, top, width, height), score, label in zip(
                 found.tracks.tolist(),
                 sized_boxes(found.boxes).tolist(),
@@ -91,10 +93,17 @@ class MotWriter:
         self._file.write("".join(rows).encode())
         self._file.flush()
 
-    def close(self) -> None:
+    def finish(self) -> None:
+        """Put the names in place. Until then, those there may belong to an older file."""
         if len(self._numbers) > 1:
-            with growing(self._path.with_suffix(LABELS_SUFFIX)) as partial:
-                partial.write_text("\n".join(self._numbers) + "\n", encoding="utf-8")
+            self._partial_names.replace(self._path.with_suffix(LABELS_SUFFIX))
+
+    def _number(self, label: str) -> int:
+        if label not in self._numbers:
+            self._numbers[label] = len(self._numbers) + 1
+            names = "".join(f"{' '.join(name.split()) or '?'}\n" for name in self._numbers)
+            self._partial_names.write_text(names, encoding="utf-8")
+        return self._numbers[label]
 
 
 def read_results(path: Path, sequence: Sequence, fps: float) -> Iterator[Result]:
@@ -117,17 +126,17 @@ def _labelled_frames(path: Path) -> Iterator[LabelledFrame]:
     sequence = find_sequence(path)
     rows = read_rows(path, sequence.length)
     names = path.with_name("labels.txt")  # as CVAT writes it
+    labels, classes = np.full(len(rows.frames), PERSON), np.ones_like(rows.frames)
     if names.is_file() and names != path and not _names_mot_classes(names):
-        labels, classes = _class_names(rows, names), np.ones(len(rows.frames))
-    else:
-        labels = np.full(len(rows.frames), PERSON)
-        classes = np.ones(len(labels)) if rows.classes is None else rows.classes
+        labels = _class_names(rows, names)
+    elif rows.classes is not None:
+        classes = rows.classes
     distractor = np.isin(classes, _DISTRACTORS)
     kept = (classes == 1) | distractor
     if len(kept) and not kept.any():
         raise InputError(f"{path} has no row of class 1. Name its classes, one a line, in {names}.")
     images = ImageFinder()
-    videos = [file for file in sequence.folder.iterdir() if file.suffix.lower() in _VIDEO_SUFFIXES]
+    _, videos = media_files(sequence.folder.iterdir())
     for frame, part in rows.by_frame(sequence.length):
         chosen = part.start + np.flatnonzero(kept[part])
         folder = sequence.folder / sequence.image_folder

@@ -36,10 +36,13 @@ def open_writer(path: Path | None) -> Iterator[Writer]:
     with growing(path) as partial, partial.open("wb") as file:
         if suffix == ".jsonl":
             yield jsonl.JsonlWriter(file)
+        elif suffix == ".txt":
+            rows = mot.MotWriter(file, path)
+            yield rows
+            rows.finish()
         else:
-            writer = mot.MotWriter(file, path) if suffix == ".txt" else coco.CocoWriter(file)
-            with closing(writer):
-                yield writer
+            with closing(coco.CocoWriter(file)) as data_set:  # a partial file is valid JSON too
+                yield data_set
 
 
 def read_detections(path: Path, fps: float | None = None) -> Iterator[Result]:

@@ -16,6 +16,8 @@ from numpy.typing import NDArray
 from tubelet.errors import InputError
 
 _LONGEST_ROW = 100_000
+_COMMENT = re.compile(r"#(?![A-Z/0]+[!?]|N/A)")  # but not a spreadsheet's #DIV/0!
+_NOT_NOTES = re.compile("class|label|categ|name|type|score|conf", re.IGNORECASE)
 
 
 @contextmanager
@@ -70,8 +72,16 @@ def flag(value: Any) -> bool:
     raise ValueError(f"expected 0 or 1, not {value!r}")
 
 
+def class_name(value: Any) -> str:
+    if not isinstance(value, str | int) or not (name := str(value).strip()):
+        raise ValueError(f"a class needs a name, not {value!r}")
+    return name
+
+
 def split_numbers(line: str) -> list[float]:
-    """Read a row split by commas, semicolons, tabs, bars or spaces."""
+    """Read a row split by commas, semicolons, tabs, bars or spaces. A comment has none."""
+    if _COMMENT.match(line):
+        return []
     return [float(cell.replace(",", ".")) for cell in _cells(line)]
 
 
@@ -100,13 +110,14 @@ def read_table(path: Path, min_columns: int) -> Table:
                 first_title = first_title or number
                 header = cells if len(words) >= min_columns else header
                 continue
-            if line.startswith("#") or cells == header:
+            if _COMMENT.match(line) or cells == header:
                 continue
-            if words:
+            cells = _without_notes(cells, header, min_columns)
+            if words := [cell for cell in cells if not _is_number(cell)]:
                 raise InputError(
                     f"{path}, line {number}: expected a number, not {words[0][:40]!r}"
                 ) from None
-            row = split_numbers(line)
+            row = [float(cell.replace(",", ".")) for cell in cells]
         columns = columns or max(len(row), min_columns)
         if len(row) != columns:
             raise InputError(f"{path}, line {number}: expected {columns} values, not {len(row)}")
@@ -131,6 +142,16 @@ def _cells(line: str) -> list[str]:
     cells = [cell.strip().strip('"').replace("\N{MINUS SIGN}", "-") for cell in cells]
     while cells and not cells[-1]:
         cells.pop()
+    return cells
+
+
+def _without_notes(cells: list[str], header: list[str], min_columns: int) -> list[str]:
+    """Put -1, for "unknown", in place of text in a last column that someone has added."""
+    if len(header) > min_columns + 1 and not _NOT_NOTES.search(header[-1]):
+        if len(cells) == len(header) - 1:
+            return [*cells, "-1"]
+        if len(cells) == len(header) and not _is_number(cells[-1]):
+            return [*cells[:-1], "-1"]
     return cells
 
 

@@ -1,5 +1,6 @@
 """Tells which format a set of labels is in, and reads it."""
 
+from collections import Counter
 from pathlib import Path
 
 from tubelet.errors import InputError
@@ -21,6 +22,12 @@ def read_truth(path: Path, split: str = "val") -> Truth:
     truth = _read_folder(path, split) if path.is_dir() else _read_file(path, split)
     if not truth.frames:
         raise InputError(f"{path} labels no frames")
+    places = Counter((frame.source, frame.frame) for frame in truth.frames)
+    for (source, frame), count in places.items():
+        if count > 1 and frame is not None:
+            raise InputError(
+                f"{path} labels frame {frame} of {source} twice. Each clip needs a name of its own."
+            )
     return truth
 
 

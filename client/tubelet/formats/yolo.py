@@ -1,5 +1,6 @@
 """YOLO labels: a text file for each image, with a row for each box in fractions of the frame."""
 
+import math
 import os
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,6 @@ import yaml
 from PIL import ExifTags, Image
 
 from tubelet.errors import InputError
-from tubelet.formats.geometry import corners
 from tubelet.formats.labels import ImageFinder, LabelledFrame, Truth, beside
 from tubelet.formats.text import blaming, read_lines, split_numbers, whole
 
@@ -85,28 +85,34 @@ def read_labels(files: list[Path], names: dict[int, str] | None = None) -> Truth
     return Truth(frames, (*class_ids.values(), *map(str, numbered)), "coco", class_ids)
 
 
-def _read_rows(path: Path, names: dict[int, str]) -> tuple[list[str], list[Any]]:
+def _read_rows(path: Path, names: dict[int, str]) -> tuple[list[str], list[list[float]]]:
     labels, boxes = [], []
     for number, line in read_lines(path):
         with blaming(f"{path}, line {number}"):
-            row = [] if line.startswith("#") else split_numbers(line)
-            if not row:
-                continue
-            index, values = whole(row[0], "class"), np.array(row[1:])
-            if len(values) in (4, 5):  # a fifth is a score, left by labelling with a model
-                box = [*(values[:2] - values[2:4] / 2), *(values[:2] + values[2:4] / 2)]
-            elif len(values) >= 6 and len(values) % 2 == 0:  # a polygon
-                box = [*values.reshape(-1, 2).min(axis=0), *values.reshape(-1, 2).max(axis=0)]
-            else:
-                raise ValueError("expected a class, then centre x, centre y, width and height")
-            corners([box])
-            if np.abs(values[:4]).max() > 2:
-                raise ValueError("YOLO boxes are fractions of the frame, from 0 to 1, not pixels")
-            if index < 0 or (names and index not in names):
-                raise ValueError(f"class {index} is not among the {len(names)} names")
-        labels.append(names.get(index, str(index)))
-        boxes.append(box)
+            if row := split_numbers(line):
+                index = whole(row[0], "class")
+                if index < 0 or (names and index not in names):
+                    raise ValueError(f"class {index} is not among the {len(names)} names")
+                labels.append(names.get(index, str(index)))
+                boxes.append(_box(row[1:]))
     return labels, boxes
+
+
+def _box(values: list[float]) -> list[float]:
+    if not math.isfinite(sum(values)):
+        raise ValueError("a value is NaN or infinite")
+    if len(values) in (4, 5):  # a fifth is a score, left by labelling with a model
+        x, y, width, height = values[:4]
+        if width < 0 or height < 0:
+            raise ValueError("the box is inverted: its width or height is negative")
+        box = [x - width / 2, y - height / 2, x + width / 2, y + height / 2]
+    elif len(values) >= 6 and len(values) % 2 == 0:  # a polygon
+        box = [min(values[::2]), min(values[1::2]), max(values[::2]), max(values[1::2])]
+    else:
+        raise ValueError("expected a class, then centre x, centre y, width and height")
+    if max(map(abs, box)) > 2:
+        raise ValueError("YOLO boxes are fractions of the frame, from 0 to 1, not pixels")
+    return box
 
 
 def _shown_size(path: Path) -> tuple[int, int]:
@@ -128,6 +134,8 @@ def _settings(path: Path) -> Any:
 
 
 def _names_in(settings: Any) -> dict[int, str]:
+    if "kpt_shape" in settings:  # its rows could pass for polygons
+        raise ValueError("labels of poses are not read. Keep the first five numbers of each row.")
     names = settings["names"]
     pairs = names.items() if isinstance(names, dict) else enumerate(names)
     return {whole(number, "class"): str(name) for number, name in pairs}

@@ -44,7 +44,7 @@ def train_nns(
         from tubelet_export.evaluate.names import parse_class_map
         from tubelet_export.evaluate.summary import aligned, percent, printable
         from tubelet_export.nns.examples import split
-        from tubelet_export.nns.training import Recipe, compare, train_network
+        from tubelet_export.nns.training import BASELINE, NETWORK, Recipe, compare, train_network
         from tubelet_server.temporal.nns import Suppressor
 
     if out.exists():
@@ -63,3 +63,9 @@ def train_nns(
         scores = compare(held, out, names)
     rows = [[method, *map(percent, values)] for method, values in scores.items()]
     print(aligned([["method", "AP50", "AP75"], *rows]))
+    if scores[NETWORK][0] < scores[BASELINE][0]:
+        print(
+            "warning: on the held-out frames the network is worse than NMS alone. "
+            "Train it on more scenes before you use it.",
+            file=sys.stderr,
+        )

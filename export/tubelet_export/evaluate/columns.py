@@ -72,7 +72,10 @@ def gather(
         _frame_of_each(labelled),
         np.array([classes.true[name] for name in true_names], np.int64),
         np.concatenate(corners, dtype=np.float64),
-        *(_joined(labelled, name) for name in ("tracks", "difficult", "crowd", "distractor")),
+        _joined(labelled, "tracks"),
+        _joined(labelled, "difficult"),
+        _joined(labelled, "crowd"),
+        _joined(labelled, "distractor"),
         np.concatenate(
             [
                 (boxes[:, 2:] - boxes[:, :2]).prod(axis=1) if frame.areas is None else frame.areas

@@ -1,15 +1,15 @@
 """Finds the labelled frame that each result is of, and says what does not line up."""
 
+import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from itertools import takewhile
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 
 from tubelet.detections import Result
 from tubelet.errors import InputError
 from tubelet.formats import LabelledFrame
-from tubelet.formats.labels import IMAGE_SUFFIXES
+from tubelet.media.folders import is_image, media_files
 
 Pair = tuple[LabelledFrame, Result | None]
 
@@ -97,8 +97,7 @@ class _Index:
         if source in self._clips:
             return [(self._clips[source].get(r.frame), len(parts) + 1) for r in results]
         if parts[-1:] in self._stills and (len(results) == 1 or _is_image(source)):
-            depth = self._shared_depth(parts)
-            return [(self._only(self._stills[parts[-depth:]], source), depth)] * len(results)
+            return [self._find_still(source)] * len(results)
         if source in self._ids:
             return [(self._only(self._ids[source], source), 0)] * len(results)
         named = (self._clip_names[part] for part in reversed(parts) if part in self._clip_names)
@@ -106,6 +105,10 @@ class _Index:
         if _is_image(source) and len(results) == 1:
             clip = clip or (next(iter(self._clips)) if len(self._clips) == 1 else "")
             return [(self._clip_images.get((clip, parts[-1])), int(clip.casefold() in parts))]
+        if not clip and self._stills and os.path.isdir(source):  # noqa: PTH112 (never raises)
+            images, _ = media_files(Path(source).iterdir())  # as `detect --sequence` read them
+            stills = {n: self._find_still(str(image)) for n, image in enumerate(images)}
+            return [stills.get(result.frame, (None, 0)) for result in results]
         rows: dict[int, int] = self._clips[clip] if clip else {}
         if not clip and self._lone_source and len(self._clips) <= 1:
             rows = next(iter(self._clips.values()), self._video_stills)
@@ -117,10 +120,13 @@ class _Index:
         if numbered := _CVAT_FRAME.fullmatch(parts[-1]):
             self._video_stills[int(numbered[1])] = row
 
-    def _shared_depth(self, parts: tuple[str, ...]) -> int:
-        """Count the last parts of a path that some labelled still's path ends in too."""
-        depths = range(1, len(parts) + 1)
-        return max(takewhile(lambda depth: parts[-depth:] in self._stills, depths))
+    def _find_still(self, source: str) -> tuple[int | None, int]:
+        """Return the still whose path shares the most last parts with `source`, and their count."""
+        parts = _parts(source)
+        for depth in range(len(parts), 0, -1):
+            if parts[-depth:] in self._stills:
+                return self._only(self._stills[parts[-depth:]], source), depth
+        return None, 0
 
     def _only(self, rows: list[int], name: str) -> int | None:
         if len(rows) > 1:
@@ -161,7 +167,7 @@ def _parts(source: str) -> tuple[str, ...]:
 
 
 def _is_image(source: str) -> bool:
-    return source.lower().endswith(IMAGE_SUFFIXES)
+    return is_image(Path(source))
 
 
 def _name(frame: LabelledFrame | Result) -> str:

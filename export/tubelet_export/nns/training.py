@@ -16,6 +16,8 @@ from tubelet_export.nns.network import SuppressionNetwork, write_network
 from tubelet_server.rescore import rescore
 from tubelet_server.temporal.nns import NetworkInfo
 
+BASELINE, NETWORK = "NMS alone", "network, then NMS"  # rows of `compare`
+
 _LEAST_DEVIATION = 0.05  # a feature that barely varies in training must not be blown up later
 
 
@@ -77,10 +79,10 @@ def fit(
 def compare(part: Part, network: Path, class_map: Mapping[str, str]) -> dict[str, list[float]]:
     """Return each method's mAP at IoU 0.5 and 0.75, with the whole clip as look-ahead."""
     methods: dict[str, dict[str, Any]] = {
-        "NMS alone": {"temporal": "off"},
+        BASELINE: {"temporal": "off"},
         "chains, avg": {"temporal": "chains", "reweight": "avg"},
         "chains, max": {"temporal": "chains", "reweight": "max"},
-        "network, then NMS": {"temporal": "off", "nns": network},
+        NETWORK: {"temporal": "off", "nns": network},
         "bridged": {"temporal": "bridged"},
         "network, then bridged": {"temporal": "bridged", "nns": network},
     }
