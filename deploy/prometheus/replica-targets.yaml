@@ -1,0 +1,1 @@
+- targets: ["server:9464", "server-2:9464"]

@@ -1,0 +1,1 @@
+- targets: ["server:9464"]
