@@ -27,11 +27,10 @@ _USABLE = NO_SCORE / 2  # safe from rounding, unlike a comparison with NO_SCORE 
 # Numba's cache would miss a change to this file, so the compiled loops carry this in their names.
 CHECKSUM = f"{zlib.crc32(Path(__file__).read_bytes()):08x}"
 
-_helper = register_jitable(inline="always")
-_kernel = register_jitable(forceinline=True, fastmath={"contract", "nsz"}, error_model="numpy")
+_portable = register_jitable(forceinline=True, fastmath={"contract", "nsz"}, error_model="numpy")
 
 
-@_helper
+@_portable
 def _between(position: Any, length: int) -> tuple[Any, Any, Any]:
     """Return the cells on either side of `position`, and the second one's share."""
     position = max(position, float32(0))
@@ -40,7 +39,7 @@ def _between(position: Any, length: int) -> tuple[Any, Any, Any]:
     return uint64(first), uint64(second), float32(position - float32(first))
 
 
-@_kernel
+@_portable
 def resize(
     _: int, y: int, part: int, frame: Array, rows: int, columns: int, normalise: Array,
     span: int, out: Array,
@@ -63,7 +62,7 @@ def resize(
             out[channel, uint64(y), uint64(x)] = value if y < rows and x < columns else float32(0)
 
 
-@_kernel
+@_portable
 def mark_overlaps(
     group: int, box: int, word: int, edges: Array, scores: Array, nms_iou: Any, masks: Array
 ) -> None:
@@ -89,7 +88,7 @@ def mark_overlaps(
     masks[group, box, word] = bits
 
 
-@_kernel
+@_portable
 def sweep(
     _: int, __: int, group: int, scores: Array, masks: Array, removed: Array, kept: Array,
     kept_counts: Array,
@@ -112,7 +111,7 @@ def sweep(
     kept_counts[group] = count
 
 
-@_kernel
+@_portable
 def merge_levels(
     frame: int, level: int, place: int, edges: Array, scores: Array, kept: Array,
     kept_counts: Array, proposals: Array,
@@ -142,7 +141,7 @@ def merge_levels(
             proposals[frame, rank, edge] = edges[group, edge, box]
 
 
-@_kernel
+@_portable
 def choose_levels(
     _: int, frame: int, region: int, regions: Array, unit: Any, last: int, levels: Array
 ) -> None:
@@ -153,7 +152,7 @@ def choose_levels(
     levels[frame, region] = min(int(float32(math.log2(relative)) + float32(1e-6)), last)
 
 
-@_helper
+@_portable
 def _sample(
     start: Any, step: Any, index: int, count: int, length: int
 ) -> tuple[Any, Any, Any, Any]:
@@ -165,7 +164,7 @@ def _sample(
     return first, second, weight * (float32(1) - share), weight * share
 
 
-@_helper
+@_portable
 def _window(low: Any, high: Any, index: int, size: int, ratio: int) -> tuple[Any, Any, int]:
     """Along one side of a region: where a window starts, its samples' spacing, and their count."""
     extent = max(high - low, float32(1)) / float32(size)
@@ -173,7 +172,7 @@ def _window(low: Any, high: Any, index: int, size: int, ratio: int) -> tuple[Any
     return low + float32(index) * extent, extent / float32(count), count
 
 
-@_kernel
+@_portable
 def roi_align(
     row: int, window: int, part: int, maps: Array, regions: Array, levels: Array, level: int,
     stride: Any, ratio: int, span: int, out: Array,
@@ -211,7 +210,7 @@ def roi_align(
                 out[frame, region, i, j, channel] = value
 
 
-@_helper
+@_portable
 def _blend_row(maps: Array, frame: Any, y: Any, channel: Any, taps: Any) -> Any:
     xa, xb, xc, xd, ua, ub, uc, ud = taps
     return (
@@ -222,7 +221,7 @@ def _blend_row(maps: Array, frame: Any, y: Any, channel: Any, taps: Any) -> Any:
     )
 
 
-@_helper
+@_portable
 def _cells(low: Any, high: Any, index: int, size: int, length: int) -> tuple[int, int]:
     """Along one side of a region: a window's first cell and the one after its last."""
     start = int(math.floor(low))  # noqa: RUF046
@@ -231,7 +230,7 @@ def _cells(low: Any, high: Any, index: int, size: int, length: int) -> tuple[int
     return min(max(start + first, 0), length), min(max(start + after, 0), length)
 
 
-@_kernel
+@_portable
 def roi_max(
     row: int, window: int, part: int, maps: Array, regions: Array, levels: Array, level: int,
     stride: Any, _: int, span: int, out: Array,
