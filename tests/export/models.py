@@ -1,4 +1,4 @@
-"""torchvision detectors with random weights, scaled so that every stage has something to compare."""
+"""torchvision detectors with random weights, scaled so that each stage has something to show."""
 
 import torch
 from torch import nn
