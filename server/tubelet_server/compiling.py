@@ -17,7 +17,7 @@ _CHECKSUM = zlib.crc32(b"".join(path.read_bytes() for path in _SOURCES))
 
 def compiled_part(function: Function) -> Function:
     """Mark a function that only compiled code calls. With no Python wrapper, it compiles sooner."""
-    return register_jitable(error_model="numpy", no_cfunc_wrapper=True)(function)
+    return register_jitable(error_model="numpy", no_cfunc_wrapper=True, forceinline=True)(function)
 
 
 def compiled(function: Function) -> Function:

@@ -59,7 +59,7 @@ def test_dropped_frames_at_a_varying_rate_are_filled_by_their_times():
         else Observation(time, frame_of(walker(90 * time)))
         for n, time in enumerate(times)
     ]
-    results = run(clip, "bridged", min_score=0.7)
+    results = run(clip, "bridged", min_score=0.6)
     np.testing.assert_allclose(left_edges(results, 1), 90 * times, atol=0.01)
 
 

@@ -22,7 +22,7 @@ _PERFECT_ODDS = 11.0  # log odds that a sure sighting, just where a sure track s
 _TAILS = 6.0  # degrees of freedom of the Student's t by which sightings scatter
 _GATE = 40.0  # a squared distance in standard deviations, past which no odds are worked out
 _OTHER_CLASS_ODDS = -1.5
-_MISSES_PER_HIT = 10  # so a flicker is soon forgotten
+_MISSES_PER_HIT = 12  # at a score of 1
 _LOST_AT_A_CUT = 3  # firm tracks
 
 
@@ -70,7 +70,7 @@ def link(
             sighting["key"], sighting["label"] = last["key"], track["label"]
         else:
             track["misses"] += 1
-            if cut or gap + span > max_gap or track["misses"] > _MISSES_PER_HIT * track["hits"]:
+            if cut or gap + span > max_gap or track["misses"] > _patience(track):
                 last["until"] = last["time"]
                 continue
         following[count] = track
@@ -84,16 +84,24 @@ def link(
 
 
 @compiled_part
+def _patience(track: np.void) -> float:
+    """Return for how many frames a track may be missed, so that a flicker is soon forgotten."""
+    return _MISSES_PER_HIT * track["hits"] * track["score"]
+
+
+@compiled_part
 def _match(tracks: Tracks, new: Sightings, least_score: float) -> Indices:
     """Return each track's sighting, or UNMATCHED.
 
     Odds are weighted by both scores, so that no number of weak pairs outbids a strong one.
     """
-    gains = np.zeros((len(tracks), len(new)), np.float64)
+    gains, rows = np.empty((len(tracks), len(new)), np.float64), 0  # only for tracks with a hope
+    matches = np.empty(len(tracks), np.int64)
     xs, ys, close = np.empty(len(new)), np.empty(len(new)), np.empty(len(new), np.int64)
     for column, sighting in enumerate(new):
         xs[column], ys[column] = sighting["place"][0], sighting["place"][1]
     for index, track in enumerate(tracks):
+        matches[index] = UNMATCHED
         if track["score"] < least_score:
             continue
         x, y, count = track["place"][0], track["place"][1], 0
@@ -101,12 +109,21 @@ def _match(tracks: Tracks, new: Sightings, least_score: float) -> Indices:
         for column in range(len(new)):
             close[count] = column
             count += (xs[column] - x) ** 2 * x_weight + (ys[column] - y) ** 2 * y_weight < _GATE
-        prior = _prior(track) if count else 0.0
+        if not count:
+            continue
+        prior = _prior(track)
+        for column in range(len(new)):
+            gains[rows, column] = 0
         for position in range(count):
             sighting = new[close[position]]
             weight = sighting["score"] * track["score"]
-            gains[index, close[position]] = weight * _odds(track, sighting, prior)
-    return best_matching(gains)
+            gains[rows, close[position]] = weight * _odds(track, sighting, prior)
+        matches[index], rows = rows, rows + 1
+    columns = best_matching(gains[:rows])
+    for index, row in enumerate(matches):
+        if row != UNMATCHED:
+            matches[index] = columns[row]
+    return matches
 
 
 @compiled_part
@@ -115,8 +132,8 @@ def _prior(track: np.void) -> float:
     sharpness = 1.0
     for axis in range(4):
         sharpness *= track["noise"][axis] / variance(track, axis)
-    patience = 1 / np.sqrt(1 + track["misses"])
-    return _PERFECT_ODDS + np.log(sharpness * patience) / 2 - 1 / track["hits"]
+    freshness = 1 / np.sqrt(1 + track["misses"])
+    return _PERFECT_ODDS + np.log(sharpness * freshness) / 2 - 1 / track["hits"]
 
 
 @compiled_part

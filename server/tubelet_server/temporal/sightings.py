@@ -45,7 +45,15 @@ def record(
 ) -> None:
     """Fill in a sighting for each box that NMS `kept`, placed by a vote of those it suppressed."""
     votes = np.zeros((len(kept), 6), np.float64)  # weighted corners, weight, voters
+    columns = np.empty((6, len(scores)), np.float32)  # corners, score, class
+    kept_columns, threshold = np.empty((6, len(kept)), np.float32), np.float32(nms_iou)
     for row, winner in enumerate(winners):
+        for column, value in enumerate(
+            (*corners(boxes, row), scores[row], np.float32(classes[row]))
+        ):
+            columns[column, row] = value
+            if winner >= 0 and kept[winner] == row:
+                kept_columns[column, winner] = value
         if winner >= 0:
             weight = max(scores[row], TINY) ** 2
             for side in range(4):
@@ -61,7 +69,7 @@ def record(
                 high = votes[position, axis + 2] / votes[position, 4]
             new["place"][axis] = (low + high) / 2
             new["place"][axis + 2] = np.log(max(high - low, TINY))
-        new["score"] = scores[row] * _independence(boxes, scores, classes, kept, position, nms_iou)
+        new["score"] = scores[row] * _independence(columns, kept_columns, position, threshold)
         new["time"], new["until"], new["span"] = time, np.inf, span
         new["key"], new["label"] = first_key + position, classes[row]
         new["trust"] = new["back"] = new["ahead"] = 0
@@ -69,38 +77,33 @@ def record(
 
 @compiled_part
 def _independence(
-    boxes: Floats,
-    scores: Floats,
-    classes: NDArray[np.int32],
-    kept: Indices,
-    position: int,
-    nms_iou: float,
+    columns: Floats, kept_columns: Floats, position: int, nms_iou: np.float32
 ) -> float:
     """Return how far a kept box is an object of its own, and not a stronger one's by-product.
 
     By-products are as steady as the object is, so time alone would never tell them apart.
     """
-    row = kept[position]
-    box, score, label = corners(boxes, row), scores[row], classes[row]
-    stronger = 0
-    for other in range(len(scores)):  # with no branch, so that it is vectorised
-        overlaps = iou(box, corners(boxes, other)) > nms_iou
-        stronger += (scores[other] > score) & (classes[other] == label) & overlaps
-    if stronger:  # it outlived NMS only because the box that outscores it did not
+    box, score, label = _entry(kept_columns, position)
+    echoes = 0
+    for other in range(columns.shape[1]):  # with no branch, so that it is vectorised
+        rival, rival_score, rival_label = _entry(columns, other)
+        echoes += (rival_score > score) & (rival_label == label) & (iou(box, rival) > nms_iou)
+    if echoes:  # it outlived NMS only because the box that outscores it did not
         return _ECHO_SHARE
     part = 0.0
-    for other in kept[:position]:
-        if classes[other] == label:
-            nesting = _nesting(box, corners(boxes, other))
-            if nesting > 0 and scores[other] > score:
-                part = max(part, nesting * np.sqrt(1 - score / scores[other]))
+    for other in range(position):
+        rival, rival_score, rival_label = _entry(kept_columns, other)
+        shared = intersection(box, rival)
+        if (shared > 0) & (rival_label == label) & (rival_score > score):
+            nesting = shared / min(area(box), area(rival))
+            part = max(part, nesting * np.sqrt(1 - score / rival_score))
     return 1 - _PART_DISCOUNT * part
 
 
 @compiled_part
-def _nesting(a: Corners, b: Corners) -> np.float32:
-    """Return the share of the smaller box that lies in the larger."""
-    return intersection(a, b) / min(area(a), area(b))
+def _entry(columns: Floats, row: int) -> tuple[Corners, np.float32, np.float32]:
+    box = columns[0, row], columns[1, row], columns[2, row], columns[3, row]
+    return box, columns[4, row], columns[5, row]
 
 
 @compiled

@@ -118,7 +118,7 @@ def _fit(sightings: Sightings, row: int, axis: int, seconds: float) -> Pair:
     at, seen = _earliest(sightings, row, window), 0
     while True:
         other = sightings[at]
-        offset = (other["time"] - own["time"]) / window
+        offset = (other["time"] - own["time"]) * (1 / window)
         if offset >= 1:
             break
         value = complex(other["place"][axis], other["place"][axis + 1]) - origin
@@ -160,10 +160,10 @@ def _score(
     at, label = _earliest(sightings, row, window), own["label"]
     while True:
         other = sightings[at]
-        offset = (other["time"] - own["time"]) / window
+        offset = (other["time"] - own["time"]) * (1 / window)
         if offset >= 1:
             break
-        weight = (1 - abs(offset)) * other["span"] / window
+        weight = (1 - abs(offset)) * other["span"] * (1 / window)
         total, seen = total + weight * other["score"], seen + weight
         highest, label = max(highest, other["score"]), other["label"]
         if not other["ahead"]:
