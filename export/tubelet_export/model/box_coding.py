@@ -1,4 +1,4 @@
-"""Offsets to boxes, for any leading shape and in ops that export to ONNX."""
+"""Offsets to boxes and back, for any leading shape and in ops that export to ONNX."""
 
 import math
 
@@ -19,9 +19,19 @@ def decode(offsets: Tensor, references: Tensor, weights: tuple[float, ...] | Non
     return torch.cat([centre - half, centre + half], dim=-1)
 
 
+def encode(boxes: Tensor, references: Tensor) -> Tensor:
+    """Return the unweighted offsets (..., 4) that `decode` turns `references` into `boxes` by."""
+    extent = references[..., 2:] - references[..., :2]
+    wanted = boxes[..., 2:] - boxes[..., :2]
+    shift = (boxes[..., :2] + 0.5 * wanted) - (references[..., :2] + 0.5 * extent)
+    return torch.cat([shift / extent, torch.log(wanted / extent)], dim=-1)
+
+
 def clip(boxes: Tensor, sizes: Tensor) -> Tensor:
     """Clip boxes (B, ..., 4) to their frames' sizes (B, 2: height, width)."""
-    limits = sizes[:, [1, 0, 1, 0]].reshape(-1, *[1] * (boxes.dim() - 2), 4)
+    # Not an index list, whose copy to a GPU would make the host wait.
+    limits = torch.cat([sizes[:, 1:], sizes[:, :1]] * 2, dim=1)
+    limits = limits.reshape(-1, *[1] * (boxes.dim() - 2), 4)
     return torch.minimum(boxes.clamp(min=0), limits)
 
 

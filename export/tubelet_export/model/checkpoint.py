@@ -1,42 +1,27 @@
-"""Builds the torchvision model that a checkpoint came from, and says what had to be assumed."""
+"""Builds the model that a checkpoint came from, and says what had to be assumed."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 from urllib.error import URLError
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torchvision.models import get_model
 from torchvision.models.detection import FasterRCNN
 from torchvision.models.detection.anchor_utils import AnchorGenerator
 from torchvision.models.detection.rpn import RPNHead
-from torchvision.ops import FrozenBatchNorm2d
 
-from tubelet.errors import InputError, ModelError
+from tubelet.errors import ModelError
 from tubelet_export.model import architectures
 from tubelet_export.model.class_names import class_names
 from tubelet_export.model.detector import Detector
 from tubelet_export.model.from_torchvision import from_torchvision
+from tubelet_export.model.hints import Hints, listed, overridden
+from tubelet_export.model.networks import set_norm_eps
+from tubelet_export.model.saved import is_tubelet_checkpoint, restore_detector
 from tubelet_export.model.weights_file import CLASSIFIER, Weights, find_weights, load_tensors
 
 PUBLISHED = "torchvision:"
-
-
-@dataclass(frozen=True)
-class Hints:
-    """What weights cannot tell. Where a field is None, the builder's default is assumed."""
-
-    classes: Sequence[str] | None = None
-    architecture: str | None = None
-    min_size: int | None = None
-    max_size: int | None = None
-    anchor_sizes: Sequence[Sequence[float]] | None = None  # for each level, or one group for all
-    aspect_ratios: Sequence[float] | None = None
-    norm_eps: float | None = None
-    proposals: int | None = None  # a frame, after NMS
-    max_detections: int | None = None
 
 
 class Loaded(NamedTuple):
@@ -53,7 +38,10 @@ def load_checkpoint(checkpoint: str | Path, hints: Hints) -> Loaded:
         assumed = []
     else:
         path = Path(checkpoint)
-        model, name, assumed = _from_weights(find_weights(load_tensors(path), path), hints, path)
+        saved = load_tensors(path)
+        if is_tubelet_checkpoint(saved):
+            return Loaded(overridden(restore_detector(saved, path), hints, str(path)), None, [])
+        model, name, assumed = _from_weights(find_weights(saved, path), hints, path)
     outputs = model.roi_heads.box_predictor.cls_score.out_features
     detector = from_torchvision(model, class_names(hints.classes, outputs, str(checkpoint)), name)
     if hints.classes is None and not str(checkpoint).startswith(PUBLISHED):
@@ -83,7 +71,7 @@ def _from_weights(weights: Weights, hints: Hints, path: Path) -> tuple[FasterRCN
     if name == architectures.RESNET and not any("num_batches" in key for key in tensors):
         variances = [value for key, value in tensors.items() if key.endswith("running_var")]
         eps = 0.0 if all(variance.min() > 0 for variance in variances) else 1e-5
-        _set_eps(model, eps)
+        set_norm_eps(model, eps)
         if hints.norm_eps is None:
             assumed.append(f"frozen batch norm with eps {eps:g} (--norm-eps)")
     _apply(hints, model)
@@ -92,8 +80,8 @@ def _from_weights(weights: Weights, hints: Hints, path: Path) -> tuple[FasterRCN
     guesses = (
         (hints.min_size, f"a short side of {model.transform.min_size[-1]} (--min-size)"),
         (hints.max_size, f"a long side of at most {model.transform.max_size} (--max-size)"),
-        (hints.anchor_sizes, f"anchor sizes {_listed(anchors.sizes)} (--anchor-sizes)"),
-        (hints.aspect_ratios, f"ratios {_listed(anchors.aspect_ratios[:1])} (--aspect-ratios)"),
+        (hints.anchor_sizes, f"anchor sizes {listed(anchors.sizes)} (--anchor-sizes)"),
+        (hints.aspect_ratios, f"ratios {listed(anchors.aspect_ratios[:1])} (--aspect-ratios)"),
     )
     return model, name, assumed + [guess for hint, guess in guesses if hint is None]
 
@@ -126,25 +114,12 @@ def _apply(hints: Hints, model: FasterRCNN) -> None:
         before["testing"] = max(before["testing"], hints.proposals)
         model.rpn._post_nms_top_n["testing"] = hints.proposals
     if hints.norm_eps is not None:
-        _set_eps(model, hints.norm_eps)
+        set_norm_eps(model, hints.norm_eps)
     if hints.anchor_sizes is not None or hints.aspect_ratios is not None:
-        model.rpn.anchor_generator = _anchors(hints, model.rpn.anchor_generator)
-
-
-def _anchors(hints: Hints, usual: AnchorGenerator) -> AnchorGenerator:
-    levels = len(usual.sizes)
-    sizes = [tuple(group) for group in hints.anchor_sizes or usual.sizes]
-    if len(sizes) == 1 and len(usual.sizes[0]) == 1 and len(sizes[0]) == levels:
-        sizes = [(size,) for size in sizes[0]]  # a pyramid with one size on each level
-    elif len(sizes) == 1:
-        sizes *= levels
-    if len(sizes) != levels or len({len(group) for group in sizes}) != 1:
-        raise InputError(
-            f"this model has {levels} feature levels: give {levels} equally long groups of "
-            f"anchor sizes, as in {_listed(usual.sizes)}"
+        usual = model.rpn.anchor_generator
+        model.rpn.anchor_generator = AnchorGenerator(
+            *hints.anchors(usual.sizes, usual.aspect_ratios)
         )
-    ratios = tuple(hints.aspect_ratios or usual.aspect_ratios[0])
-    return AnchorGenerator(tuple(sizes), (ratios,) * levels)
 
 
 def _load_whole(model: FasterRCNN, tensors: dict[str, Tensor], name: str, path: Path) -> None:
@@ -171,13 +146,3 @@ def _load_whole(model: FasterRCNN, tensors: dict[str, Tensor], name: str, path: 
     for key, value in tensors.items():
         if not torch.isfinite(value).all():
             raise ModelError(f"{path} has NaN or infinite values in {key}")
-
-
-def _set_eps(model: nn.Module, eps: float) -> None:
-    for module in model.modules():
-        if isinstance(module, nn.BatchNorm2d | FrozenBatchNorm2d):
-            module.eps = eps
-
-
-def _listed(groups: Sequence[Sequence[float]]) -> str:
-    return "/".join(",".join(f"{value:g}" for value in group) for group in groups)

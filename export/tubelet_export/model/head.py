@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from tubelet_export.model import box_coding
 
@@ -25,12 +26,14 @@ class BoxHead(nn.Module):
         layers: Sequence[nn.Module],
         predictor: nn.Module,
         box_weights: tuple[float, ...] = (10.0, 10.0, 5.0, 5.0),
+        dropout: float = 0.0,
     ) -> None:
         super().__init__()
         self.convolutions = nn.Sequential(*convolutions)  # none, except in ResNet-50 v2
         self.layers = nn.ModuleList(layers)  # fully connected, each followed by a ReLU
         self.predictor = predictor  # torchvision's FastRCNNPredictor
         self.box_weights = box_weights
+        self.dropout = dropout  # after each fully connected layer, in training
 
     def forward(self, pooled: Tensor, proposals: Tensor, sizes: Tensor) -> Predictions:
         """pooled: (B, P, C, S, S). proposals: (B, P, 4). sizes: (B, 2: height, width)."""
@@ -44,6 +47,8 @@ class BoxHead(nn.Module):
         """Return logits (R, K + 1) and offsets (R, 4 * (K + 1)), the background first."""
         for layer in self.layers:
             rows = torch.relu(layer(rows))
+            if self.training:
+                rows = functional.dropout(rows, self.dropout)
         return self.predictor(rows)
 
     def decode(

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torchvision import ops
 
+from tubelet_export.model.roi_align import roi_align
 from tubelet_server.model_file import Pooling
 
 
@@ -15,9 +16,13 @@ def roi_pool(features: list[Tensor], regions: Tensor, settings: Pooling) -> Tens
     Returns (B, P, C, size, size).
     """
     frames, count = regions.shape[:2]
-    owners = torch.arange(frames, device=regions.device).repeat_interleave(count)
+    owners = torch.arange(frames, device=regions.device)[:, None].expand(-1, count).flatten()
+    if settings.mode == "align" and settings.sampling_ratio > 0:
+        boxes = regions.flatten(0, 1)
+        pooled = roi_align(features, boxes, owners, _levels(boxes, settings), settings)
+        return pooled.unflatten(0, (frames, count))
     rows = torch.cat([owners[:, None].to(regions), regions.flatten(0, 1)], dim=1)
-    pool = _max_pool if settings.mode == "max" else _align
+    pool = _max_pool if settings.mode == "max" else _adaptive_align
     if len(features) == 1:
         pooled = pool(features[0], rows, settings.strides[0], settings)
     else:
@@ -31,12 +36,12 @@ def roi_pool(features: list[Tensor], regions: Tensor, settings: Pooling) -> Tens
 
 def _levels(boxes: Tensor, settings: Pooling) -> Tensor:
     """Choose each region's map by its size: equation 1 of Lin et al., Feature Pyramid Networks."""
-    scale = ops.box_area(boxes).sqrt() / settings.canonical_size
+    scale = ops.box_area(boxes).clamp(min=0).sqrt() / settings.canonical_size
     level = torch.floor(settings.canonical_level + torch.log2(scale) + 1e-6)
     return (level - math.log2(settings.strides[0])).clamp(0, len(settings.strides) - 1).long()
 
 
-def _align(feature: Tensor, rows: Tensor, stride: int, settings: Pooling) -> Tensor:
+def _adaptive_align(feature: Tensor, rows: Tensor, stride: int, settings: Pooling) -> Tensor:
     return ops.roi_align(feature, rows, settings.size, 1 / stride, settings.sampling_ratio)
 
 
@@ -49,7 +54,7 @@ def _max_pool(feature: Tensor, rows: Tensor, stride: int, settings: Pooling) -> 
     size = settings.size
     start = torch.floor(rows[:, None, 1:3] / stride)  # (R, 1, 2: x, y), in cells
     extent = (torch.ceil(rows[:, None, 3:] / stride) - start).clamp(min=1)
-    steps = torch.arange(size).to(rows)
+    steps = torch.arange(size, dtype=rows.dtype, device=rows.device)
     window = torch.cartesian_prod(steps, steps).flip(1)  # (size * size, 2: x, y)
     first = start + torch.floor(window * extent / size)
     last = start + torch.ceil((window + 1) * extent / size) - 1  # torchvision includes the end

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 from torchvision.models.detection.anchor_utils import AnchorGenerator
-from torchvision.ops import nms
+from torchvision.ops import batched_nms
 
 from tubelet_export.model import box_coding
 from tubelet_export.model.frames import Frames
@@ -94,13 +94,14 @@ class RegionProposer(nn.Module):
 
     def suppress(self, boxes: Tensor, logits: Tensor) -> Tensor:
         """The Propose op: NMS within each level of `rank`'s output, then the best of all levels."""
-        boxes, kept = boxes.detach(), torch.full_like(logits, NO_SCORE)
-        for level_boxes, level_logits, level_kept in zip(
-            boxes.flatten(0, 1), logits.detach().flatten(0, 1), kept.flatten(0, 1), strict=True
-        ):
-            usable = torch.nonzero(level_logits > NO_SCORE)[:, 0]
-            winners = usable[nms(level_boxes[usable], level_logits[usable], self.settings.nms_iou)]
-            level_kept[winners] = level_logits[winners]
-        best, index = kept.flatten(1).topk(self.settings.count)
-        proposals = boxes.flatten(1, 2).gather(1, index[..., None].expand(-1, -1, 4))
+        frames, levels, keep = logits.shape
+        scores = logits.detach().flatten()
+        # One call for the batch. Boxes without a score become one box, which NMS soon disposes of.
+        unit = (torch.arange(4, device=boxes.device) // 2).to(boxes.dtype)
+        boxes = torch.where(scores[:, None] > NO_SCORE, boxes.detach().reshape(-1, 4), unit)
+        groups = torch.arange(frames * levels * keep, device=boxes.device) // keep
+        winners = batched_nms(boxes, scores, groups, self.settings.nms_iou)
+        kept = torch.full_like(scores, NO_SCORE).scatter(0, winners, scores[winners])
+        best, index = kept.reshape(frames, -1).topk(self.settings.count)
+        proposals = boxes.reshape(frames, -1, 4).gather(1, index[..., None].expand(-1, -1, 4))
         return torch.where(best[..., None] > NO_SCORE, proposals, 0)

@@ -1,0 +1,1 @@
+"""From labelled frames to batches: checks, splits, sampling and augmentation."""

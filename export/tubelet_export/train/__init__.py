@@ -1,0 +1,1 @@
+"""Trains a detector: recipes, targets, losses, schedules and the run."""
