@@ -129,13 +129,13 @@ class _Bridge:
         pictures = aiter(source)
 
         async def following() -> Picture:
-            if self._closed:
-                raise StopAsyncIteration
             return await anext(pictures)
 
         while not self._closed:
             future = asyncio.run_coroutine_threadsafe(following(), self.loop)
             self._pending.add(future)
+            if self._closed:  # just too late to see it
+                future.cancel()
             try:
                 yield future.result()
             except (StopAsyncIteration, CancelledError):

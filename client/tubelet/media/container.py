@@ -14,8 +14,9 @@ from tubelet.media.source import DEFAULT_RATE
 _TIMEOUTS = (15.0, 10.0)  # seconds to open a stream, and to wait for its next packet
 _SLACK = 0.5  # seconds by which a whole file may fall short of the duration that it states
 _INTERLACED = range(2, 6)  # of FFmpeg's AVFieldOrder
-# These hold no presentation times, so only a decoder can put their frames in order.
-_UNTIMED_FORMATS = ("avi", "h264", "hevc", "asf", "mpeg")
+# These hold no presentation times, so only a decoder can put their B-frames in order.
+_UNTIMED_FORMATS = ("avi", "h264", "hevc", "asf")
+_MATROSKA_SEGMENT = bytes.fromhex("18538067")
 
 
 class Container:
@@ -30,9 +31,10 @@ class Container:
     ) -> None:
         self.name = name
         self.cut_short = False
+        self._file = location if isinstance(location, Path) and location.is_file() else None
         try:
             if isinstance(location, Path):
-                if location.is_file() and not location.stat().st_size:
+                if self._file and not location.stat().st_size:
                     raise InputError(f"{name}: the file is empty")
                 # A playlist that poses as a video must not reach the network.
                 self._input = av.open(location, options={"protocol_whitelist": "file"})
@@ -64,8 +66,15 @@ class Container:
     def forwardable(self) -> bool:
         """Each packet is one frame that a server can decode, and tells its place in the order."""
         codec = self.stream.codec_context
-        unordered = self._input.format.name in _UNTIMED_FORMATS and codec.has_b_frames
-        return bool(self.format.codec) and codec.field_order not in _INTERLACED and not unordered
+        gaps = self._input.format.name == "mpeg" and codec.has_b_frames  # It times only some.
+        progressive = codec.field_order not in _INTERLACED
+        return bool(self.format.codec) and progressive and self.timed and not gaps
+
+    @property
+    def timed(self) -> bool:
+        """Its timestamps are real, not FFmpeg's guesses."""
+        reordered = self.format.codec and self.stream.codec_context.has_b_frames
+        return not (reordered and self._input.format.name in _UNTIMED_FORMATS)
 
     @property
     def duration(self) -> float | None:
@@ -109,6 +118,8 @@ class Container:
         entries, size = self.stream.index_entries, self._input.size or 0
         if len(entries) and 0 < size < entries[-1].pos + entries[-1].size:
             return True
+        if self._file and "matroska" in self._input.format.name:
+            return size < _matroska_size(self._file)
         if self._input.duration_estimation_method != "stream" or not self._input.duration:
             return False
         ends = [((p.pts or p.dts or 0) + (p.duration or 0)) * float(p.time_base) for p in last]
@@ -122,6 +133,16 @@ class Container:
         if isinstance(error, FileNotFoundError | PermissionError):
             return InputError(f"{self.name}: {error.strerror}")
         return InputError(f"{self.name}: not a video, or corrupt, or cut short before its index")
+
+
+def _matroska_size(path: Path) -> int:
+    """The bytes that the file says it has, or 0. Its index is at the end, so cannot tell."""
+    with path.open("rb") as file:
+        before, found, rest = file.read(256).partition(_MATROSKA_SEGMENT)
+    length = 9 - rest[0].bit_length() if rest else 0  # The first set bit gives the field's length.
+    unknown = (1 << 7 * length) - 1  # as a live recorder writes it
+    size = int.from_bytes(rest[:length]) & unknown
+    return 0 if size == unknown else len(before + found) + length + size
 
 
 def _cause(error: av.FFmpegError) -> str:

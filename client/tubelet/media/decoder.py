@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from itertools import count
 
 import av
-from av.video.reformatter import ColorRange
 
 from tubelet.errors import InputError
 from tubelet.media.display import CODECS, Display
@@ -52,6 +51,7 @@ class PacketDecoder:
         self._awaited: dict[int, _Awaited] = {}
         self._tickets = count()
         self._keyframes = 0
+        self._depth = 0  # how many later packets may be shown before one that has failed
         self._skipping = False  # until the next keyframe
         self._recovering = False  # from a skip until the next picture
 
@@ -100,6 +100,7 @@ class PacketDecoder:
         self._format = VideoFormat()
         self._format.CopyFrom(form)  # A reference would keep its whole request alive.
         self._codec = None
+        self._depth = MAX_REORDER  # until a picture tells
         try:
             if form.codec not in CODECS:
                 raise InputError("only H.264 and HEVC packets are decoded")
@@ -110,10 +111,6 @@ class PacketDecoder:
             codec.thread_count = 1  # Sessions are the parallelism, and errors stay with a packet.
             # FFmpeg refuses before it allocates. It counts padding, which the margin allows for.
             codec.options = {"max_pixels": str(min(self._max_pixels * 5 // 4 + 8192, 2**31 - 1))}
-            if form.HasField("color_matrix") and form.color_matrix < 256:
-                codec.colorspace = form.color_matrix
-            if form.full_range:
-                codec.color_range = ColorRange.JPEG
             codec.open()
             self._codec = codec
         except InputError as error:
@@ -148,14 +145,13 @@ class PacketDecoder:
                 except InputError as error:
                     shown.outcome.error = str(error)
                 ready.append(shown.outcome)
-            self._recovering = False
+            self._recovering, self._depth = False, codec.reorder_depth
         return ready
 
     def _overdue(self) -> list[Decoded]:
         """Report failures that no later packet can precede, and keep the wait bounded."""
         ready = []
-        depth = self._codec.reorder_depth if self._codec else 0
-        while len(self._awaited) > depth:
+        while len(self._awaited) > self._depth:
             first = min(self._awaited.values())
             failed = first.outcome.error or first.outcome.dropped
             if not failed and len(self._awaited) <= 2 * MAX_REORDER:

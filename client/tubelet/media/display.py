@@ -13,6 +13,7 @@ from tubelet.v1.video_pb2 import CODEC_H264, CODEC_HEVC, CODEC_UNSPECIFIED, Vide
 
 # All that a server will decode, by FFmpeg's names.
 CODECS = {CODEC_H264: "h264", CODEC_HEVC: "hevc"}
+_UNSPECIFIED = 2  # a colour matrix, by ITU-T H.273
 
 
 def describe(stream: av.VideoStream) -> VideoFormat:
@@ -41,6 +42,8 @@ class Display:
             raise InputError(f"rotation must be 0, 90, 180 or 270, not {form.rotation}")
         if form.pixel_aspect and not 0.01 <= form.pixel_aspect <= 100:
             raise InputError(f"pixel_aspect must be from 0.01 to 100, not {form.pixel_aspect}")
+        if form.color_matrix > 255:
+            raise InputError(f"color_matrix must be from 0 to 255, not {form.color_matrix}")
         self._form = form
         self._max_pixels = max_pixels
         self._scaler = VideoReformatter()
@@ -49,9 +52,12 @@ class Display:
         """coded_aspect: the pixel shape that the packets give, used if the container gives none."""
         width = max(1, round(frame.width * (self._form.pixel_aspect or coded_aspect or 1)))
         check_pixels(max(width, frame.width), frame.height, self._max_pixels)
+        if frame.colorspace == _UNSPECIFIED and self._form.HasField("color_matrix"):
+            frame.colorspace = self._form.color_matrix
+        limits = ColorRange.JPEG if self._form.full_range else frame.color_range
         try:
             converted = self._scaler.reformat(
-                frame, width, frame.height, "rgb24", src_color_range=frame.color_range, threads=1
+                frame, width, frame.height, "rgb24", src_color_range=limits, threads=1
             )
         except av.FFmpegError as error:
             raise InputError(f"the frame's colours cannot be read: {error.strerror}") from error

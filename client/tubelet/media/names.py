@@ -1,6 +1,8 @@
 """Names for sources that are safe in logs, results and metric labels."""
 
+import os
 import re
+import zlib
 
 _URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*)://")
 _NAMED = re.compile(r"([^=/\\:?*@]+?)\s*=\s*(.+)", re.DOTALL)
@@ -33,14 +35,21 @@ def without_secrets(url: str) -> str:
     scheme, separator, rest = url.partition("://")
     if not separator:  # Perhaps a mistyped URL, on its way into an error message.
         scheme, rest = "", url
-    address, mark, query = rest.partition("?")
-    if "@" in query and "/" in address and not re.match(r"[^/]*:\d*[^\d/]", address.split("@")[-1]):
-        rest = address.rpartition("@")[2] + mark + query  # That "@" belongs to a parameter.
+    # People leave "@", "/" and "?" in passwords unescaped. So the user's part runs to the last
+    # "@" that is not in a parameter's value.
+    if match := re.search(r"/[^/@]*\?[\w.-]+=[^/]*$", rest):
+        rest = rest[: match.start()].rpartition("@")[2] + match[0]
     else:
         rest = rest.rpartition("@")[2]
     address, mark, query = rest.partition("?")
     parameters = "&".join(_masked(parameter) for parameter in query.split("&")) if mark else ""
     return scheme + separator + _SECRET_IN_PATH.sub(r"\1=***", address) + mark + parameters
+
+
+def digest(url: str) -> str:
+    """Tell apart URLs that differ only where they are masked. Passwords play no part in it."""
+    address = _SECRET_IN_PATH.sub("", re.sub("//.*@", "//", url))
+    return f"{zlib.crc32(os.fsencode(address)):08x}"
 
 
 def _masked(parameter: str) -> str:

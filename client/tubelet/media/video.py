@@ -1,9 +1,6 @@
 """Video files and streams, read as pixels or as packets with the same numbers and times."""
 
 import logging
-import os
-import re
-import zlib
 from collections.abc import Callable, Iterable, Iterator
 from datetime import UTC, datetime
 from functools import cached_property, partial
@@ -20,6 +17,7 @@ from tubelet.media.container import Container
 from tubelet.media.decoder import Decoded, PacketDecoder
 from tubelet.media.display import Display
 from tubelet.media.images import MAX_PIXELS, Pixels
+from tubelet.media.names import digest
 from tubelet.media.packets import forward, starting_at
 from tubelet.media.source import Encoding, Outgoing, Source, SourceFrame, encode
 from tubelet.media.timeline import Timeline
@@ -48,9 +46,7 @@ class Video(Source):
         """live: None to ask the stream. wait: keep trying a camera that has never answered."""
         super().__init__(name, (location,) if isinstance(location, Path) else ())
         self._location, self._driver, self._options = location, driver, options
-        # Two files' URLs may differ only where they are masked. A hash tells them apart.
-        address = re.sub(r"//.*@", "//", str(location))
-        self.origin = f"{name} {zlib.crc32(os.fsencode(address)):08x}"
+        self.origin = f"{name} {digest(str(location))}"
         self._fps = fps
         self._live = live
         self._wait = wait
@@ -163,7 +159,7 @@ class Video(Source):
             except av.FFmpegError:
                 continue  # A player passes over a damaged packet too.
             for picture in pictures:
-                pts = picture.best_effort_timestamp
+                pts = picture.best_effort_timestamp if container.timed else None
                 stamp = None if pts is None else pts * container.tick
                 number, time, sampled = timeline.place(stamp, container.period)
                 if sampled and number >= start:

@@ -45,6 +45,7 @@ class PushCore:
     def __init__(self, session: Session) -> None:
         assert isinstance(session.source, Pushed)
         self.source = session.source
+        self.opened = session.opened  # Until then, the look-ahead is not known.
         self._session = session
         self._merge = Merge([session], jobs=1, capacity=math.inf)
         self.events = self._merge.events
@@ -83,8 +84,8 @@ class PushCore:
         if self.events.closed:
             return False
         accepted = self._session.accepted
-        if self._finishing or accepted is None:
-            return self._finishing or self._unanswered > 0
+        if self._finishing or accepted is None:  # What is to come is its end.
+            return True
         config = accepted.config
         return not config.lookahead_all and self._unanswered > config.lookahead_frames
 
@@ -144,6 +145,7 @@ class PushSession:
         self.close()
 
     def _results(self, wait: bool) -> list[Result]:
+        self._core.opened.take(wait)
         while wait and self._core.owed():
             self._core.collect(wait=True)
         return self._core.hand_over()
@@ -183,6 +185,8 @@ class AsyncPushSession:
         await self.close()
 
     async def _results(self, wait: bool) -> list[Result]:
+        if wait:
+            await self._core.opened.until(self._core.opened.can_take)
         while wait and self._core.owed():
             await self._core.events.until(self._core.events.can_take)
             self._core.collect(wait=False)

@@ -23,6 +23,7 @@ from tubelet.errors import (
 from tubelet.media.source import Outgoing, Source
 from tubelet.sessions.backlog import Backlog
 from tubelet.sessions.images import FileImages, SentImages
+from tubelet.sessions.mailbox import Mailbox
 from tubelet.sessions.replicas import Replica, Replicas, Tries
 from tubelet.sessions.sender import Sender, Sent
 from tubelet.sessions.settings import Settings
@@ -43,6 +44,7 @@ class Session:
     def __init__(self, replicas: Replicas, source: Source, settings: Settings) -> None:
         self.source = source
         self.accepted: pb.Session | None = None  # what the last server settled on
+        self.opened: Mailbox[None] = Mailbox()  # closes once it is accepted, or has ended
         self.complete = False  # every frame was answered
         self._replicas = replicas
         self._settings = settings
@@ -61,6 +63,7 @@ class Session:
         finally:  # A run of many files keeps its sessions to its end.
             self._call = self._backlog = self._images = None
             self._recent.clear()
+            self.opened.close()
 
     def _attempts(self) -> Iterator[Result]:
         live = self.source.live
@@ -91,6 +94,7 @@ class Session:
 
     def cancel(self) -> None:
         self._cancelled = True
+        self.opened.close()
         self.finish()
         if (call := self._call) is not None:
             call.cancel()
@@ -123,7 +127,8 @@ class Session:
                 for answer in response.results:
                     yield self._result(answer, sender.unanswered.pop(answer.number))
         except grpc.RpcError as failure:
-            error = connection.explain(failure)
+            # The error is the call itself. Its traceback would keep the source open in a cycle.
+            error = connection.explain(failure.with_traceback(None))
             if accepted and failure.code() in _CUT_OFF:
                 return ServerUnavailableError(str(error))
             # The server's own deadline is for idle sessions; `Tries` raises if it was ours.
@@ -153,6 +158,7 @@ class Session:
             )
             self._recent.clear()  # Their class ids are the old model's.
         self.accepted = session
+        self.opened.close()
         self._replicas.answered = True
         self._classes = np.array(list(session.model.classes), np.str_)
         self._stage, self._model = stage_of(session.config), session.model.sha256

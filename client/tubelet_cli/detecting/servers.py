@@ -10,8 +10,10 @@ from tubelet.sessions.core import Core
 from tubelet_cli.extras import needs_extra
 
 
-def remote(connections: Sequence[Connection]) -> closing[Core]:
-    return closing(Core(connections))
+@contextmanager
+def remote(connections: Sequence[Connection]) -> Iterator[Core]:
+    with closing(Core(connections)) as core:
+        yield core
 
 
 @contextmanager
