@@ -10,6 +10,7 @@ from tests.service.rigged_server import rigged_server
 from tests.service.server_process import eventually
 from tests.service.wire import (
     INVALID,
+    LIVE,
     OFF,
     OK,
     OpenSession,
@@ -105,6 +106,19 @@ def test_full_queues_refuse_newcomers_and_hold_back_the_rest_without_loss(server
 
         assert "--max-queued-mb" in eventually(refusal)
         assert [result.status for result in one.finish() + other.finish()] == [OK] * 30
+
+
+def test_an_upload_that_spends_the_budget_does_not_shut_a_camera_out(server, stub):
+    padded = pb.Frame(image=encoded(photo()).image + bytes(120_000))
+    with OpenSession(stub, **LIVE) as camera, OpenSession(stub, **OFF) as upload:
+        for _ in range(10):
+            upload.send(*[padded] * 20)  # each is past the budget, and takes a second to run
+        eventually(lambda: server.metric("tubelet_queue_bytes") > 2 << 20)
+        before = server.metric("tubelet_frames_total", mode="archive")
+        for _ in range(6):
+            camera.send(*clip(1))
+            assert next(camera.results).status == OK
+        assert server.metric("tubelet_frames_total", mode="archive") - before < 60
 
 
 def test_an_idle_session_gets_its_results_and_ends_while_others_that_show_life_go_on(stub):

@@ -1,6 +1,5 @@
 import base64
 import json
-import shutil
 import subprocess
 import sys
 import time
@@ -8,6 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from tests.programs import program
 from tests.service.server_process import eventually
 from tests.service.wire import LIVE, OpenSession, clip, encoded, photo, run
 from tubelet.v1 import detector_pb2 as pb
@@ -17,10 +17,6 @@ from tubelet_server.service.gpu_metrics import GpuCollector
 from tubelet_server.service.load import Totals, load_between
 
 STAGES = "decode", "queue", "inference", "temporal", "lookahead"
-
-
-def program(name):
-    return shutil.which(name) or pytest.skip(f"needs {name} on PATH")
 
 
 def test_metrics_count_what_the_client_was_told(server, stub):

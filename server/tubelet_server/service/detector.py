@@ -7,12 +7,12 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from importlib import metadata
 from time import monotonic
-from typing import Any, TypeVar
+from typing import Any
 
 import grpc
-from google.protobuf.message import DecodeError
 
 from tubelet.v1 import detector_pb2 as pb
+from tubelet_server.service.messages import parse_request
 from tubelet_server.service.metrics import Metrics
 from tubelet_server.service.plan import Plan, describe, make_plan
 from tubelet_server.service.refusal import Refusal, exhausted, idle, invalid
@@ -24,7 +24,6 @@ SERVICE_NAME = pb.DESCRIPTOR.services_by_name["DetectorService"].full_name
 _PATROL_SECONDS = 0.25
 
 Context = grpc.aio.ServicerContext[bytes, bytes]
-Request = TypeVar("Request", pb.StreamRequest, pb.DetectRequest)
 
 
 class Detector:
@@ -51,11 +50,11 @@ class Detector:
     async def stream(self, _: object, context: Context) -> None:
         async with self._admitted("Stream", context) as name:
             data = await self._first_message(context)
-            request, size = _parse(pb.StreamRequest, data), len(data)
+            request = parse_request(pb.StreamRequest, data, self._limits.frames_per_message)
             plan = make_plan(request.config, self._shared.engines, self._limits)
             opened = pb.Session(id=name, model=describe(plan.engine), config=plan.config)
             async with self._session(name, plan, context, logging.INFO) as session:
-                self._accept(session, request, size)
+                session.accept(request.frames, len(data))
                 del data, request  # the stream may last for months
                 reader = asyncio.create_task(self._read(context, session))
                 try:
@@ -67,7 +66,7 @@ class Detector:
 
     async def detect(self, data: bytes, context: Context) -> bytes:
         async with self._admitted("Detect", context) as name:
-            request = _parse(pb.DetectRequest, data)
+            request = parse_request(pb.DetectRequest, data, self._limits.frames_per_message)
             if request.frame.HasField("packet"):
                 raise invalid("Detect takes an image or raw pixels. Send video packets to Stream.")
             config = pb.SessionConfig(
@@ -199,25 +198,10 @@ class Detector:
                 data = await context.read()
                 if not isinstance(data, bytes):
                     return session.end()
-                request = _parse(pb.StreamRequest, data)
+                request = parse_request(pb.StreamRequest, data, self._limits.frames_per_message)
                 if request.HasField("config"):
                     raise invalid("only a stream's first message may have a config")
-                self._accept(session, request, len(data))
+                session.accept(request.frames, len(data))
                 del data, request
         except Refusal as refusal:
             session.end(refusal.with_traceback(None))
-
-    def _accept(self, session: Session, request: pb.StreamRequest, size: int) -> None:
-        count, limit = len(request.frames), self._limits.frames_per_message
-        if count > limit:
-            raise exhausted(
-                f"a message may hold {limit} frames, not {count} (--max-frames-per-message)"
-            )
-        session.accept(request.frames, size)
-
-
-def _parse(kind: type[Request], data: bytes) -> Request:
-    try:
-        return kind.FromString(data)
-    except DecodeError as error:
-        raise invalid(f"the message is not a {kind.__name__}") from error

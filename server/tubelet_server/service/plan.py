@@ -17,7 +17,6 @@ from tubelet_server.temporal.settings import DEFAULT_LOOKAHEAD
 
 MAX_SOURCE_LENGTH = 4096
 MAX_RECENT_RESULTS = 1024
-MAX_RECENT_BOXES = 1 << 17
 MAX_TRACK = 1 << 62
 
 _METHODS = {pb.TEMPORAL_OFF: "off", pb.TEMPORAL_CHAINS: "chains", pb.TEMPORAL_BRIDGED: "bridged"}
@@ -125,12 +124,8 @@ def _without_secrets(source: str) -> str:
 
 def _resumed(resume: pb.Resume, class_count: int) -> tuple[list[tuple[float, Tracked]], int]:
     """Return the recent results with their times, and a track id above all of theirs."""
-    if len(resume.recent) > MAX_RECENT_RESULTS or (
-        sum(len(result.detections.scores) for result in resume.recent) > MAX_RECENT_BOXES
-    ):
-        raise InputError(
-            f"resume takes at most {MAX_RECENT_RESULTS} results and {MAX_RECENT_BOXES} boxes"
-        )
+    if len(resume.recent) > MAX_RECENT_RESULTS:
+        raise InputError(f"resume takes at most {MAX_RECENT_RESULTS} recent results")
     used = [max(result.detections.tracks, default=0) for result in resume.recent]
     next_track = max(resume.next_track, max(used, default=0) + 1)
     if next_track > MAX_TRACK:

@@ -32,7 +32,7 @@ from tubelet_server.service.workers import Strand, Workers
 
 log = logging.getLogger(__name__)
 
-ARCHIVE_READ_AHEAD_FRAMES = 2
+READ_AHEAD_FRAMES = 2
 # A live backlog must be in the server's sight, where its age is known and it can be dropped.
 MAX_UNFINISHED_FRAMES = 1024
 # A live frame that has waited this long for its decoder is skipped, if a newer one is there.
@@ -148,12 +148,13 @@ class Session:
         return b"".join(parts)
 
     def _has_room(self) -> bool:
-        return (
-            (self._line.live or len(self._inbox) < ARCHIVE_READ_AHEAD_FRAMES)
-            and len(self._inbox) + len(self._jobs) < MAX_UNFINISHED_FRAMES
-            and len(self._outbox) < MAX_UNREAD_RESULTS
-            and self._shared.inbox_budget.has_room(self._tell_loop)
-        )
+        unfinished = len(self._inbox) + len(self._jobs)
+        if unfinished >= MAX_UNFINISHED_FRAMES or len(self._outbox) >= MAX_UNREAD_RESULTS:
+            return False
+        budget, hungry = self._shared.inbox_budget, len(self._inbox) < READ_AHEAD_FRAMES
+        if self._line.live:  # uploads that have spent the budget must not shut a camera out
+            return hungry or budget.has_room(self._tell_loop)
+        return hungry and budget.has_room(self._tell_loop)
 
     def _wake_reader(self) -> None:
         if self._reader_waits and self._has_room():
