@@ -66,16 +66,17 @@ def _suppress(
 ) -> tuple[Indices, Indices]:
     kept = np.empty(len(order), np.int64)
     winners = np.empty(len(order), np.int64)
+    # The kept boxes by column, and no branch in the loop over them, so that it is vectorised.
+    rivals, labels = np.empty((4, len(order)), np.float32).T, np.empty(len(order), np.int32)
     count = 0
     for row in order:
-        box, winner = corners(boxes, row), -1
+        box, label, winner = corners(boxes, row), classes[row], count
         for position in range(count):
-            rival = kept[position]
-            if classes[rival] == classes[row] and iou(corners(boxes, rival), box) > threshold:
-                winner = position
-                break
-        if winner < 0 and count < limit:
-            winner, kept[count] = count, row
+            beaten = (labels[position] == label) & (iou(corners(rivals, position), box) > threshold)
+            winner = min(winner, position if beaten else count)
+        if winner == count and count < limit:
+            rivals[count, 0], rivals[count, 1], rivals[count, 2], rivals[count, 3] = box
+            kept[count], labels[count] = row, label
             count += 1
-        winners[row] = winner
+        winners[row] = winner if winner < count else -1
     return kept[:count], winners

@@ -72,3 +72,15 @@ def test_a_mistake_is_one_line(run, options, cause):
     done = run(*options)
     assert (done.returncode, done.stderr.count("\n")) == (1, 1)
     assert cause in done.stderr
+
+
+def test_what_detect_saves_of_a_video_lines_up_with_its_mot_folder(shared, tmp_path):
+    clips, out = shared / "data/clips", tmp_path / "found.jsonl"
+    tubelet = [sys.executable, "-m", "tubelet_cli"]
+    video = clips / "TUD-Campus/video.mp4"
+    subprocess.run([*tubelet, "detect", video, "--fps", "5", "--out", out], check=True)
+    printed = subprocess.check_output([*tubelet, "evaluate", out, "--truth", clips, "--json"])
+    scores = json.loads(printed)
+    assert list(scores["sequences"]) == ["TUD-Campus"]
+    assert scores["classes"]["person"]["best"]["precision"] > 0.7
+    assert any("not in the detections, and count as missed" in w for w in scores["warnings"])

@@ -89,6 +89,12 @@ def test_a_huge_gap_keeps_its_length_in_time_but_not_in_empty_frames(tmp_path):
     assert (read[-1].frame, read[-1].time, len(read[-1].detections)) == (300_000_000, 1e7, 1)
 
 
+def test_times_in_place_of_frames_are_refused(tmp_path):
+    rows = "".join(f"{1 + 33_333 * n},-1,1,1,5,5,1\n" for n in range(100))
+    with pytest.raises(InputError, match=r"line 2: 33,332 frames.*not time"):
+        boxes_of(sequence(tmp_path, "det", rows, info=None))
+
+
 @pytest.mark.parametrize(
     ("ids", "tracks"),
     [

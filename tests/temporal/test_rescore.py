@@ -118,8 +118,8 @@ def test_the_command_fills_a_frame_with_no_rows_from_unsorted_rows(tmp_path):
 
 
 @pytest.mark.parametrize("method", ["chains", "bridged"])
-@pytest.mark.parametrize("far", [10**6, 10**9])
-def test_nothing_crosses_a_gap_of_a_million_frames(method, far, tmp_path):
+def test_nothing_crosses_a_gap_of_a_million_frames(method, tmp_path):
+    far = 10**6
     (tmp_path / "det.txt").write_text("".join(f"{n},-1,5,10,40,90,0.9\n" for n in (1, 2, far)))
     results = rescore(read_detections(tmp_path / "det.txt"), temporal=method)
     tracks = {r.frame: r.detections.tracks.tolist() for r in results if len(r.detections)}

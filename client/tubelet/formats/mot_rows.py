@@ -14,6 +14,8 @@ from tubelet.formats.text import Table, read_table
 
 # A gap yields this many empty frames at most. Times still show its whole length.
 MAX_EMPTY_RUN = 10_000
+# A file may have this many empty frames, and this many more for each frame that has rows.
+_FREE_EMPTY_FRAMES, _EMPTY_FRAMES_EACH = 200_000, 1_000
 
 _HEADINGS = (
     r"frame(id|no|num|number|index|idx)?",
@@ -65,6 +67,7 @@ def read_rows(path: Path, length: int) -> Rows:
     for fault, rows in faults.items():
         if rows.any():
             raise InputError(f"{path}, line {table.lines[rows][0]}: {fault}")
+    _check_gaps(frames, table, path)
     tracks = _tracks(frames, ids.astype(np.int64))
     order = np.argsort(frames, kind="stable")
     values = values[order]
@@ -76,6 +79,16 @@ def read_rows(path: Path, length: int) -> Rows:
         (np.ones(len(values)) if (scores == -1).all() else scores).astype(np.float32),
         _classes(values),
     )
+
+
+def _check_gaps(frames: NDArray[np.float64], table: Table, path: Path) -> None:
+    numbers, rows = np.unique(frames, return_index=True)
+    gaps = np.diff(numbers, prepend=0) - 1
+    if gaps.clip(max=MAX_EMPTY_RUN).sum() > _FREE_EMPTY_FRAMES + _EMPTY_FRAMES_EACH * len(gaps):
+        raise InputError(
+            f"{path}, line {table.lines[rows[gaps.argmax()]]}: {gaps.max():,.0f} frames before this "
+            "one are empty, as nearly all are. The first column must count frames, not time."
+        )
 
 
 def _empty_frames(start: int, stop: int) -> Iterator[tuple[int, slice]]:

@@ -85,7 +85,7 @@ def _report(tuned: Tuned) -> list[str]:
         f"Held out: each of the {tuned.clips} clips, with settings fitted without it."
         if tuned.clips > 1
         else "Held out: each half of the one clip, fitted on the other. New scenes may gain less.",
-        f"{'method':9}{'mAP before':>11}{'after':>7}{'gain':>7}{'F1 before':>12}{'after':>7}{'gain':>7}",
+        "method    mAP before  after   gain   F1 before  after   gain",
     ]
     for method, (before, after) in tuned.held_out.items():
         cells = (

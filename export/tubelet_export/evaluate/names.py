@@ -72,8 +72,10 @@ def _warnings(strangers: list[str], unseen: list[str], unused: list[str]) -> lis
             for name in unseen[:20]
             for close in get_close_matches(name, strangers, n=1, cutoff=0.55)
         ]
-        example = " ".join(alike) or f"--map {unseen[0]}={strangers[0]}"
-        warnings[-1] += f". If two names mean one class, join them, as in {example}"
+        if len(unseen) == len(strangers) == 1:
+            alike = [f"--map {unseen[0]}={strangers[0]}"]
+        options = " ".join(alike) or "--map NAME=NAME"
+        warnings[-1] += f". If two names mean one class, join them: {options}"
     return warnings
 
 

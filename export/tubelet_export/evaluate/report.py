@@ -42,7 +42,9 @@ def write_report(evaluation: Evaluation, heading: str, path: Path) -> None:
         for name, value in summary.overall(evaluation)
     )
     warnings = "".join(f"<li>{escape(warning)}</li>" for warning in evaluation.warnings)
-    plots = "\n".join(_plot(name, scored) for name, scored in evaluation.classes.items())
+    plots = "\n".join(
+        _plot(name, scored) for name, scored in evaluation.classes.items() if len(scored.curve.hits)
+    )
     page = f"""<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
@@ -88,7 +90,7 @@ def _plot(name: str, scored: ClassScore) -> str:
         shapes += [
             f'<path class="area" d="{steps}V{_SIDE}H0"/><path class="curve" d="{steps}"/>',
             f'<circle cx="{_SIDE * best.recall:.1f}" cy="{_SIDE * (1 - best.precision):.1f}" r="4">'
-            f"<title>score {best.score:.3f}</title></circle>",
+            f"<title>score {summary.threshold(best.score)}</title></circle>",
         ]
     return (
         f"<figure><figcaption><b>{escape(name)}</b> AP {summary.percent(scored.ap)}</figcaption>"

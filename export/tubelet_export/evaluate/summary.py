@@ -1,5 +1,6 @@
 """An evaluation as JSON, and as tables for the terminal and the report."""
 
+import math
 from dataclasses import asdict
 from statistics import fmean
 from typing import Any
@@ -69,7 +70,7 @@ def class_table(evaluation: Evaluation) -> Table:
                 f"{scored.curve.true_count:,}",
                 f"{found:,}",
                 *map(percent, [scored.ap, scored.ap50, scored.ap75][: len(aps)]),
-                f"{best.score:.3f}" if found else "-",
+                threshold(best.score) if found else "-",
                 *map(percent, (best.precision if found else None, best.recall, best.f1)),
             ]
         )
@@ -108,6 +109,11 @@ def overall(evaluation: Evaluation) -> list[tuple[str, str]]:
 
 def percent(share: float | None) -> str:
     return "-" if share is None else f"{100 * share:.1f}"
+
+
+def threshold(score: float) -> str:
+    """Round down, so that `--min-score` with this value keeps the box that has the score."""
+    return f"{math.floor(round(score * 1000, 6)) / 1000:.3f}"
 
 
 def printable(text: str) -> str:

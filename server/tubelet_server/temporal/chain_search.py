@@ -32,7 +32,7 @@ def find_chains(
 ) -> None:
     """Search one class. Ties go to the lower index, so runs repeat.
 
-    boxes: (N, 4), by step and then by x1. Boxes link only to those of the step before.
+    boxes: (N, 4), by step and then by x1; quickest in column order. Boxes link only to those of the step before.
     gains: (N,), what each box adds to a chain's sum.
     stop_at_single: stop once the best chain is one box, as the paper does, or else pass it over.
     heads: (N,), receives the index of the first box of each box's chain, or NONE.
@@ -107,7 +107,7 @@ def find_chains(
 
 
 @compiled_part
-def _reach(boxes: Floats, box: int, start: int, stop: int, threshold: float) -> tuple[int, int]:
+def _reach(boxes: Floats, box: int, start: int, stop: int, threshold: np.float32) -> tuple[int, int]:
     """Narrow rows `start:stop`, which are in x1 order, to those that could overlap `box` enough."""
     slack = (boxes[box, 2] - boxes[box, 0]) * (1.001 - threshold)
     first = _bisect(boxes, start, stop, boxes[box, 0] - slack / threshold)
@@ -116,9 +116,12 @@ def _reach(boxes: Floats, box: int, start: int, stop: int, threshold: float) -> 
 
 @compiled_part
 def _bisect(boxes: Floats, start: int, stop: int, x1: float) -> int:
-    while start < stop:
-        middle = (start + stop) >> 1
-        start, stop = (middle + 1, stop) if boxes[middle, 0] < x1 else (start, middle)
+    """Return the first row at or right of `x1`. Comparisons are added up, and never branched on."""
+    length = stop - start
+    while length > 0:
+        half = (length + 1) >> 1
+        start += half * int(boxes[np.uint64(start + half - 1), 0] < x1)
+        length -= half
     return start
 
 
@@ -126,9 +129,16 @@ def _bisect(boxes: Floats, start: int, stop: int, x1: float) -> int:
 def _adopt(boxes: Floats, sums: Sums, table: Indices, box: int, link_iou: np.float32) -> float:
     """Make `box` a child of the best box that links to it, and return that box's sum, or 0."""
     own, parent, best = corners(boxes, box), NONE, 0.0
-    for other in range(table[box, _FIRST], table[box, _LAST]):
-        if sums[other] > best and iou(own, corners(boxes, other)) > link_iou:
-            parent, best = other, sums[other]
+    # This loop is vectorised: it has no branch, its indices cannot be negative, and it takes its
+    # maximum over the sums' bits, which are in the same order as the sums.
+    first, last = np.uint64(table[box, _FIRST]), np.uint64(table[box, _LAST])
+    bits, top = sums.view(np.int64), 0
+    for other in range(first, last):
+        top = max(top, bits[other] if iou(own, corners(boxes, other)) > link_iou else 0)
+    for other in range(first, last if top else first):
+        if bits[other] == top and iou(own, corners(boxes, other)) > link_iou:
+            parent, best = int(np.int64(other)), sums[other]
+            break
     table[box, _PARENT] = parent
     if parent != NONE:
         table[box, _SIBLING], table[parent, _CHILD] = table[parent, _CHILD], box

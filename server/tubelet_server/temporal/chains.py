@@ -179,7 +179,7 @@ def _search_classes(
         if stop < count and classes[by_class[stop]] == classes[by_class[start]]:
             continue
         rows, size, start = by_class[start:stop], stop - start, stop
-        pool, gains = np.empty((size, 4), np.float32), np.empty(size, np.float64)
+        pool, gains = np.empty((4, size), np.float32).T, np.empty(size, np.float64)
         when, heads, takers = (
             np.empty(size, np.int64),
             np.empty(size, np.int64),

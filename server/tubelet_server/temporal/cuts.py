@@ -62,9 +62,9 @@ def _levels(cells: Thumbnail) -> tuple[float, float]:
     """Return the brightness, and the mean distance from it."""
     total = spread = 0.0
     for value in cells.flat:
-        total += value
+        total += float(value)
     for value in cells.flat:
-        spread += abs(value - total / cells.size)
+        spread += abs(float(value) - total / cells.size)
     return total / cells.size, spread / cells.size
 
 

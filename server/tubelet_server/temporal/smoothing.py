@@ -88,7 +88,7 @@ def confine(
         for side in range(4):
             boxes[row, side] = min(max(boxes[row, side], 0.0), height if side % 2 else width)
         rows[count] = row
-        count += not filled[row] or area(corners(boxes, row)) > 0
+        count += int(not filled[row] or area(corners(boxes, row)) > 0)
     return rows[:count]
 
 
