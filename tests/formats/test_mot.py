@@ -77,6 +77,19 @@ def test_a_bad_row_is_named(tmp_path, row, cause):
         boxes_of(sequence(tmp_path, "det", f"{ROWS}\n{row}\n"))
 
 
+@pytest.mark.parametrize(("old", "new"), [("11", "nan"), ("21,30", "21,-30"), (",0.5", "")])
+def test_a_bad_row_is_named_in_a_file_of_nothing_but_rows(tmp_path, old, new):
+    with pytest.raises(InputError, match="line 2: "):
+        boxes_of(sequence(tmp_path, "det", ROWS.replace(old, new)))
+
+
+def test_file_names_may_be_in_capitals(tmp_path):
+    path = sequence(tmp_path, "det", ROWS)
+    path.rename(path.with_name("DET.TXT"))
+    (tmp_path / "walk/seqinfo.ini").rename(tmp_path / "walk/SeqInfo.INI")
+    assert [result.time for result in read_detections(tmp_path)] == [0, 0.1, 0.2, 0.3]
+
+
 def test_a_damaged_first_row_is_not_taken_for_a_title(tmp_path):
     with pytest.raises(InputError, match=r"line 1: .*'x'"):
         boxes_of(sequence(tmp_path, "det", ROWS.replace("10.5", "x")))
@@ -102,6 +115,7 @@ def test_times_in_place_of_frames_are_refused(tmp_path):
         ([1, 1, 1, 1], [0, 0, 0, 0]),
         ([1, 2, 3, 4], [0, 0, 0, 0]),
         ([0, 1, 0, 1], [1, 2, 1, 2]),
+        ([0, -1, 0, 1], [1, 0, 1, 2]),
         ([5, -1, 5, 5], [5, 0, 5, 5]),
     ],
 )

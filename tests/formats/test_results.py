@@ -160,6 +160,22 @@ def test_a_bad_jsonl_line_is_named(tmp_path, old, new, cause):
         list(read_detections(path))
 
 
+@pytest.mark.parametrize(
+    ("ids", "tracks"), [([0, 1], [1, 2]), ([0, 0], [0, 0]), ([None, 4], [0, 4]), ([-1, 1], [0, 1])]
+)
+def test_coco_tracks_may_count_from_zero_but_zeros_alone_are_filler(tmp_path, ids, tracks):
+    row = {"image_id": 1, "category_id": 3, "bbox": [1, 2, 3, 4], "score": 0.5}
+    (tmp_path / "a.json").write_text(json.dumps([row | {"track_id": n} for n in ids]))
+    assert next(read_detections(tmp_path / "a.json")).detections.tracks.tolist() == tracks
+
+
+@pytest.mark.parametrize("suffix", [".jsonl", ".json"])
+def test_a_million_frame_gap_is_not_filled(tmp_path, suffix):
+    far = Result("a.mp4", 1_000_000, 40_000.0, 640, 480, CAT)
+    read = read_detections(write(tmp_path / f"a{suffix}", [far, *clip(CAT)]))
+    assert [(result.frame, result.time) for result in read] == [(0, 0), (1_000_000, 40_000)]
+
+
 def test_a_bare_coco_list_has_its_image_ids_as_frames(tmp_path):
     rows = [{"image_id": n, "category_id": 3, "bbox": [1, 2, 3, 4], "score": 0.5} for n in (9, 2)]
     (tmp_path / "a.json").write_text(json.dumps(rows))

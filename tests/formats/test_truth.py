@@ -138,6 +138,31 @@ def test_yolo_is_scaled_by_the_image_as_shown(tmp_path):
     assert read_truth(tmp_path, "train").frames[0].source == "train.1.jpg"
 
 
+@pytest.mark.parametrize(
+    ("file", "text"),
+    [
+        ("CLASSES.TXT", "no\nve\u0301lo\u00a0rouge \n"),
+        ("Data.YAML", "names: [no, ve\u0301lo  rouge]"),
+        ("data.yaml", "\ufeffnames:\n  1: v\u00e9lo rouge\n  0: no\n"),
+    ],
+)
+def test_yolo_names_read_the_same_however_they_were_typed(tmp_path, file, text):
+    put(tmp_path / file, text)
+    put(tmp_path / "another-tool.yaml", "a: 1\n---\nb: {{ template }}\n")
+    put(tmp_path / "labels/a.TXT", "1 .5 .5 .2 .2\n0 .5 .5 .2 .2\n")
+    assert read_truth(tmp_path / "labels").frames[0].labels.tolist() == ["v\u00e9lo rouge", "no"]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [("", "where the val images are"), ("val: .\nnames:\n  0:\n", "a class needs a name")],
+)
+def test_a_bad_data_file_is_named(tmp_path, text, cause):
+    put(tmp_path / "a.txt", "0 .5 .5 .2 .2\n")
+    with pytest.raises(InputError, match=rf"data\.yaml: .*{cause}"):
+        read_truth(put(tmp_path / "data.yaml", text))
+
+
 def test_yolo_without_images_or_names_has_fractions_and_numbers(tmp_path):
     truth = read_truth(put(tmp_path / "a/b/c/a.txt", "3 0.5 0.5 0.5 1\n"))
     assert (truth.classes, truth.frames[0].relative) == (("3",), True)

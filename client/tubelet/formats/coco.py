@@ -10,12 +10,12 @@ from typing import IO, Any
 import numpy as np
 import orjson
 
-from tubelet.detections import Detections, Result
+from tubelet.detections import NO_TRACK, Detections, Result
 from tubelet.errors import InputError
 from tubelet.formats.geometry import checked_scores, corners, sized_boxes
 from tubelet.formats.jsonl import frame_fields, parse_frame
 from tubelet.formats.labels import LabelledFrame, Truth
-from tubelet.formats.text import blaming, class_name, flag, read_json, whole
+from tubelet.formats.text import blaming, class_name, collector_paused, flag, read_json, whole
 
 Entry = dict[str, Any]
 Id = int | str
@@ -71,7 +71,8 @@ class CocoWriter:
             self._file.write(b'],\n"categories":' + orjson.dumps(categories) + b"}\n")
 
 
-def read_results(path: Path, fps: float) -> Iterator[Result]:
+@collector_paused()
+def read_results(path: Path, fps: float) -> list[Result]:
     """Read a data set with scores, or a bare list.
 
     A bare list has only ids. Its source is the file itself, its frames are its image ids (names
@@ -79,16 +80,21 @@ def read_results(path: Path, fps: float) -> Iterator[Result]:
     """
     document = read_json(path)
     if isinstance(document, list):
-        return _listed_results(document, path, fps)
-    return _data_set_results(_DataSet(document, path), path, fps)
+        return list(_listed_results(document, path, fps))
+    return list(_data_set_results(_DataSet(document, path), path, fps))
 
 
 def _listed_results(listed: list[Entry], path: Path, fps: float) -> Iterator[Result]:
+    with blaming(path):
+        first_track = _first_track(listed)
     for image_id, rows in sorted(_by_image(listed, path).items(), key=_numbers_first):
         source, frame = (str(path), image_id) if isinstance(image_id, int) else (image_id, 0)
         with blaming(f"{path}, image {image_id}"):
-            labels = [row.get("category_name") or _id(row["category_id"]) for row in rows]
-            result = Result(source, frame, frame / fps, 0, 0, _detections(rows, labels))
+            labels = [
+                class_name(row.get("category_name") or _id(row["category_id"])) for row in rows
+            ]
+            found = _detections(rows, labels, first_track)
+            result = Result(source, frame, frame / fps, 0, 0, found)
         yield result
 
 
@@ -99,7 +105,8 @@ def _data_set_results(data: "_DataSet", path: Path, fps: float) -> Iterator[Resu
             rows = data.annotations.get(image_id, [])
             source, frame = data.place(image)
             fields = {**image, "source": source, "frame": frame or 0}
-            result = parse_frame(fields, _detections(rows, data.labels(rows)), fps)
+            found = _detections(rows, data.labels(rows), data.first_track)
+            result = parse_frame(fields, found, fps)
             if sources[source].setdefault(result.frame, result) is not result:
                 raise ValueError(f"frame {result.frame} of {source} comes twice")
     for frames in sources.values():
@@ -114,13 +121,13 @@ def read_labels(path: Path) -> Truth:
         with blaming(f"{path}, image {image_id}"):
             rows = data.annotations.get(image_id, [])
             boxes = corners([row["bbox"] for row in rows], sized=True)
-            sizes = (boxes[:, 2:] - boxes[:, :2]).prod(axis=1)
+            sizes = (boxes[:, 2:] - boxes[:, :2]).prod(axis=1).tolist()
             areas = [float(row.get("area") or size) for row, size in zip(rows, sizes, strict=True)]
             labelled = LabelledFrame.of(
                 *data.place(image),
                 boxes,
                 data.labels(rows),
-                data.tracks(rows),
+                _tracks(rows, data.first_track),
                 crowd=[flag(row.get("iscrowd")) for row in rows],
                 areas=np.array(areas),
                 width=whole(image.get("width") or 0, "width"),
@@ -153,12 +160,12 @@ class _DataSet:
             self.annotations = _by_image(document["annotations"], path)
             for image_id in self.annotations.keys() - self.images.keys():
                 raise ValueError(f"an annotation is of image {image_id}, which is not in 'images'")
-            # Some tools count a clip's frames from 1, and some count tracks from 0.
+            # Some tools count a clip's frames from 1.
             self._first_frames: dict[Id, int] = defaultdict(lambda: 1)
             for image in self.images.values():
                 if "video_id" in image and whole(image.get("frame_id", 1), "frame_id") == 0:
                     self._first_frames[_id(image["video_id"])] = 0
-            self._track_shift = int(any(_track(row) == 0 for row in document["annotations"]))
+            self.first_track = _first_track(document["annotations"])
 
     def place(self, image: Entry) -> tuple[str, int | None]:
         """Return an image's source, and its frame if it is of a clip."""
@@ -175,28 +182,31 @@ class _DataSet:
             raise ValueError(f"category {number} is not in 'categories'")
         return [self.categories[number] for number in numbers]
 
-    def tracks(self, rows: list[Entry]) -> list[int]:
-        return [max(_track(row) + self._track_shift, 0) for row in rows]
-
 
 def _list_item(entry: Entry, count: int) -> bytes:
     return (b",\n" if count > 1 else b"\n") + orjson.dumps(entry, option=orjson.OPT_SERIALIZE_NUMPY)
 
 
 def _id(value: Any) -> Id:
-    if isinstance(value, str) and not value.strip().isdecimal():
-        return value
-    return whole(int(value) if isinstance(value, str) else value, "id")
+    if not isinstance(value, str):
+        return whole(value, "id")
+    return whole(int(value), "id") if value.strip().isdecimal() else value
 
 
 def _numbers_first(item: tuple[Id, Any]) -> tuple[bool, Id]:
     return isinstance(item[0], str), item[0]
 
 
-def _track(row: Entry) -> int:
-    """Return an annotation's track, or -1."""
-    track = row.get("track_id", row.get("instance_id"))
-    return -1 if track is None else whole(track, "track_id")
+def _first_track(rows: list[Entry]) -> int:
+    """Some tools count tracks from 0, and some detectors give every box a 0."""
+    ids = set(_tracks(rows, first=0)) - {NO_TRACK}
+    filler = len(ids) == 1 and "score" in rows[0]
+    return 0 if 1 in ids and not filler else 1
+
+
+def _tracks(rows: list[Entry], first: int) -> list[int]:
+    ids = (row.get("track_id", row.get("instance_id")) for row in rows)
+    return [NO_TRACK if n is None else max(whole(n, "track_id") + 1 - first, 0) for n in ids]
 
 
 def _file_name(image: Entry) -> str:
@@ -212,12 +222,12 @@ def _by_image(annotations: list[Entry], path: Path) -> dict[Id, list[Entry]]:
     return groups
 
 
-def _detections(rows: list[Entry], labels: list[Any]) -> Detections:
+def _detections(rows: list[Entry], labels: list[str], first_track: int) -> Detections:
     return Detections.of(
         corners([row["bbox"] for row in rows], sized=True),
         checked_scores([row["score"] for row in rows]),
         labels,
-        [max(_track(row), 0) for row in rows],
+        _tracks(rows, first_track),
         [flag(row.get("interpolated")) for row in rows],
     )
 

@@ -9,8 +9,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from tubelet.media.folders import is_image
-
 
 @dataclass(frozen=True, eq=False)
 class LabelledFrame:
@@ -77,29 +75,3 @@ class Truth:
 
 def classes_in(frames: list[LabelledFrame]) -> tuple[str, ...]:
     return tuple(sorted({label for frame in frames for label in frame.labels.tolist()}))
-
-
-class ImageFinder:
-    """Finds images by folder and stem, and lists each folder only once."""
-
-    def __init__(self) -> None:
-        self._folders: dict[Path, dict[str, Path]] = {}
-
-    def find(self, stem: str, *folders: Path) -> Path | None:
-        for folder in folders:
-            if folder not in self._folders:
-                self._folders[folder] = {
-                    file.stem: file for file in sorted(folder.glob("*")) if is_image(file)
-                }
-            if stem in self._folders[folder]:
-                return self._folders[folder][stem]
-        return None
-
-
-def beside(folder: Path, labels: str, images: str) -> Path:
-    """Return `folder` with its last part named `labels` replaced by `images`, if it has one."""
-    parts = list(folder.absolute().parts)
-    places = [place for place, part in enumerate(parts) if part.lower() == labels.lower()]
-    if places:
-        parts[places[-1]] = images
-    return Path(*parts)

@@ -7,14 +7,16 @@ from pathlib import Path
 from typing import IO
 
 import numpy as np
+import orjson
 from numpy.typing import NDArray
 
 from tubelet.detections import Detections, Result
 from tubelet.errors import InputError
+from tubelet.formats.finding import files_like, images_in
 from tubelet.formats.geometry import sized_boxes
-from tubelet.formats.labels import ImageFinder, LabelledFrame, Truth, classes_in
+from tubelet.formats.labels import LabelledFrame, Truth, classes_in
 from tubelet.formats.mot_rows import Rows, read_rows
-from tubelet.formats.text import blaming, read_lines, whole
+from tubelet.formats.text import blaming, read_lines, read_names, whole
 from tubelet.media.folders import media_files
 
 PERSON = "person"  # the class of a row that names none
@@ -41,8 +43,8 @@ def find_sequence(rows: Path) -> Sequence:
     if folder.name.lower() in ("det", "gt"):
         folder = folder.parent
     name = folder.name if rows.stem.lower() in ("det", "gt") else rows.stem
-    path = folder / "seqinfo.ini"
-    if not path.is_file():
+    path = next(iter(files_like(folder, "seqinfo.ini")), None)
+    if path is None:
         return Sequence(name, folder)
     pairs = (line.replace(":", "=", 1).partition("=") for _, line in read_lines(path))
     info = {key.strip().lower(): value.strip().strip("\"'") for key, _, value in pairs}
@@ -79,19 +81,20 @@ class MotWriter:
             )
         self._last_frame = result.frame
         found = result.detections
-        rows = (
-            f"{result.frame + 1},{track or -1},{left},{top},{width},{height},{score!s},"
-            f"{self._number(label)},-1,-1\n"
-            for track, (left, top, width, height), score, label in zip(
+        rows = [
+            (result.frame + 1, track or -1, *box, score, self._number(label), -1, -1)
+            for track, box, score, label in zip(
                 found.tracks.tolist(),
                 sized_boxes(found.boxes).tolist(),
                 found.scores,
                 found.labels.tolist(),
                 strict=True,
             )
-        )
-        self._file.write("".join(rows).encode())
-        self._file.flush()
+        ]
+        if rows:  # as JSON, since that prints numbers several times faster than Python does
+            text = orjson.dumps(rows, option=orjson.OPT_SERIALIZE_NUMPY)
+            self._file.write(text[2:-2].replace(b"],[", b"\n") + b"\n")
+            self._file.flush()
 
     def finish(self) -> None:
         """Put the names in place. Until then, those there may belong to an older file."""
@@ -135,30 +138,31 @@ def _labelled_frames(path: Path) -> Iterator[LabelledFrame]:
     kept = (classes == 1) | distractor
     if len(kept) and not kept.any():
         raise InputError(f"{path} has no row of class 1. Name its classes, one a line, in {names}.")
-    images = ImageFinder()
+    images = images_in(sequence.folder / sequence.image_folder)
+    difficult = (rows.scores == 0) | distractor
     _, videos = media_files(sequence.folder.iterdir())
     for frame, part in rows.by_frame(sequence.length):
         chosen = part.start + np.flatnonzero(kept[part])
-        folder = sequence.folder / sequence.image_folder
-        yield LabelledFrame.of(
+        yield LabelledFrame(
             sequence.name,
             frame,
             rows.boxes[chosen],
             labels[chosen],
             rows.tracks[chosen],
-            difficult=(rows.scores[chosen] == 0) | distractor[chosen],
+            difficult=difficult[chosen],
+            crowd=np.zeros(len(chosen), np.bool_),
             distractor=distractor[chosen],
             bystanders=rows.boxes[part][~kept[part]],
             width=sequence.width,
             height=sequence.height,
-            image=images.find(f"{frame + 1:06}", folder) or images.find(f"{frame + 1:08}", folder),
+            image=images.get(f"{frame + 1:06}") or images.get(f"{frame + 1:08}"),
             video=videos[0] if len(videos) == 1 else None,
             image_id=frame + 1,
         )
 
 
 def _names_mot_classes(path: Path) -> bool:
-    return [name for _, name in read_lines(path)][:2] == ["pedestrian", "person_on_vehicle"]
+    return read_names(path)[:2] == ["pedestrian", "person_on_vehicle"]
 
 
 def _class_names(rows: Rows, names_file: Path) -> NDArray[np.str_]:
@@ -168,5 +172,5 @@ def _class_names(rows: Rows, names_file: Path) -> NDArray[np.str_]:
     numbers, places = np.unique(rows.classes, return_inverse=True)
     names = {-1: PERSON, 0 if 0 in numbers else 1: PERSON}
     if names_file.is_file():
-        names |= dict(enumerate((name for _, name in read_lines(names_file)), 1))
+        names |= dict(enumerate(read_names(names_file), 1))
     return np.array([names.get(number, str(number)) for number in numbers.tolist()])[places]

@@ -86,8 +86,8 @@ def _check_gaps(frames: NDArray[np.float64], table: Table, path: Path) -> None:
     gaps = np.diff(numbers, prepend=0) - 1
     if gaps.clip(max=MAX_EMPTY_RUN).sum() > _FREE_EMPTY_FRAMES + _EMPTY_FRAMES_EACH * len(gaps):
         raise InputError(
-            f"{path}, line {table.lines[rows[gaps.argmax()]]}: {gaps.max():,.0f} frames before this "
-            "one are empty, as nearly all are. The first column must count frames, not time."
+            f"{path}, line {table.lines[rows[gaps.argmax()]]}: {gaps.max():,.0f} frames before "
+            "this one are empty, as nearly all are. The first column must count frames, not time."
         )
 
 
@@ -120,7 +120,7 @@ def _tracks(frames: NDArray[np.float64], ids: NDArray[np.int64]) -> NDArray[np.i
     steps = np.diff(ids)
     if shared_frames and ((steps == 0).all() or ((steps == 1).all() and np.ptp(frames) > 1)):
         return np.zeros_like(ids)
-    counts_from_zero = ids.any() and ids.min() == 0
+    counts_from_zero = (ids == 0).any() and (ids > 0).any()
     return np.maximum(ids + counts_from_zero, 0)
 
 

@@ -10,6 +10,7 @@ from tubelet.detections import Result
 from tubelet.errors import InputError
 from tubelet.files import growing
 from tubelet.formats import coco, jsonl, mot
+from tubelet.formats.finding import files_like
 
 _SUFFIXES = ".jsonl, .txt (MOT) or .json (COCO)"
 _ASSUMED_FPS = 30.0
@@ -81,12 +82,7 @@ def is_tracked(result: Result) -> bool:
 
 def _files_in(folder: Path) -> list[Path]:
     for patterns in (["det/det.txt"], ["*/det/det.txt"], ["*.jsonl", "*.json", "*.txt"]):
-        files = sorted(
-            file
-            for pattern in patterns
-            for file in folder.glob(pattern)
-            if not file.name.startswith(".") and not file.name.endswith(mot.LABELS_SUFFIX)
-        )
-        if files:
+        found = files_like(folder, *patterns)
+        if files := [file for file in found if not file.name.endswith(mot.LABELS_SUFFIX)]:
             return files
     raise InputError(f"{folder} holds no detections: no det/det.txt, and no {_SUFFIXES} files")

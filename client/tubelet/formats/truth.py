@@ -1,16 +1,19 @@
 """Tells which format a set of labels is in, and reads it."""
 
 from collections import Counter
+from functools import partial
 from pathlib import Path
 
 from tubelet.errors import InputError
 from tubelet.formats import coco, mot, voc, yolo
+from tubelet.formats.finding import files_like
 from tubelet.formats.labels import Truth
-from tubelet.formats.text import read_lines, split_numbers
+from tubelet.formats.text import collector_paused, read_lines, split_numbers
 
 _FORMATS = "VOC or ImageNet VID XML, COCO JSON, YOLO text, or a MOT folder with gt/gt.txt"
 
 
+@collector_paused()
 def read_truth(path: Path, split: str = "val") -> Truth:
     """Read the labels in a file or a folder.
 
@@ -49,13 +52,11 @@ def _read_file(path: Path, split: str) -> Truth:
 
 
 def _read_folder(folder: Path, split: str) -> Truth:
-    def visible(pattern: str) -> list[Path]:
-        return sorted(file for file in folder.glob(pattern) if not file.name.startswith("."))
-
+    visible = partial(files_like, folder)
     for pattern in ("gt.txt", "gt/gt.txt", "*/gt/gt.txt", "*/*/gt/gt.txt"):
         if files := visible(pattern):
             return mot.read_labels(files)
-    if files := visible("[Aa]nnotations/**/*.[xX][mM][lL]") or visible("**/*.[xX][mM][lL]"):
+    if files := visible("annotations/**/*.xml") or visible("**/*.xml"):
         return voc.read_labels(files)
     for file in visible("data*.y*ml"):
         if yolo.names_split(file, split):

@@ -1,14 +1,17 @@
 """PASCAL VOC and ImageNet VID: an XML file for each image."""
 
-import os
 from collections import Counter
+from dataclasses import replace
+from functools import lru_cache
+from operator import attrgetter
 from pathlib import Path
 from xml.etree import ElementTree
 
 from tubelet.errors import InputError
+from tubelet.formats.finding import beside, by_folder, files_like, images_in
 from tubelet.formats.geometry import corners
-from tubelet.formats.labels import ImageFinder, LabelledFrame, Truth, beside, classes_in
-from tubelet.formats.text import blaming, flag, read_lines, whole
+from tubelet.formats.labels import LabelledFrame, Truth, classes_in
+from tubelet.formats.text import blaming, class_name, flag, read_lines, whole
 
 # fmt: off
 VID_CLASSES = {
@@ -28,32 +31,31 @@ VID_CLASSES = {
 
 def read_labels(files: list[Path]) -> Truth:
     """Read XML files. A folder of numbered files with track ids is a clip, as in ImageNet VID."""
-    files = [file.absolute() for file in files]
-    root = Path(os.path.commonpath({file.parent for file in files}))
-    images = ImageFinder()
-    frames = []
-    by_folder: dict[Path, list[Path]] = {}
-    for file in files:
-        by_folder.setdefault(file.parent, []).append(file)
-    for folder, members in by_folder.items():
-        documents = {file.stem: (file, _parse(file)) for file in members}
-        is_clip = all(stem.isdecimal() for stem in documents) and (
-            folder.name.startswith("ILSVRC2015_")
-            or any(
-                document.find("object/trackid") is not None for _, document in documents.values()
-            )
-        )
-        places = [beside(folder, "Annotations", name) for name in ("JPEGImages", "Data", "images")]
-        for stem in sorted(documents, key=int) if is_clip else documents:
-            file, document = documents[stem]
-            image = images.find(stem, folder, *places)
-            still = (folder / (image.name if image else f"{stem}.jpg")).relative_to(root).as_posix()
-            source, frame = (folder.name, int(stem)) if is_clip else (still, None)
-            with blaming(file):
-                frames.append(_labelled_frame(document, source, frame, image))
+    root, folders = by_folder(files)
+    frames = [frame for item in folders.items() for frame in _read_folder(*item, root)]
     if any(frame.frame is not None for frame in frames):
         return Truth(frames, classes_in(frames), "vid", VID_CLASSES)
     return Truth(frames, classes_in(frames), "voc12")
+
+
+def _read_folder(folder: Path, files: list[Path], root: Path) -> list[LabelledFrame]:
+    places = (beside(folder, "Annotations", name) for name in ("JPEGImages", "Data", "images"))
+    images, inside = images_in(*dict.fromkeys([folder, *places])), folder.relative_to(root)
+    stills = []
+    for file in files:
+        image = images.get(file.stem)
+        source = (inside / (image.name if image else f"{file.stem}.jpg")).as_posix()
+        with blaming(file):
+            stills.append(_labelled_frame(_parse(file), source, image))
+    followed = folder.name.startswith("ILSVRC2015_") or any(s.tracks.any() for s in stills)
+    if not followed or not all(file.stem.isdecimal() for file in files):
+        # VOC counts pixels from 1, ImageNet VID from 0.
+        return [replace(still, boxes=still.boxes - 1) for still in stills]
+    frames = (
+        replace(still, source=folder.name, frame=int(file.stem))
+        for still, file in zip(stills, files, strict=True)
+    )
+    return sorted(frames, key=attrgetter("frame"))
 
 
 def listed_files(image_set: Path) -> list[Path]:
@@ -79,7 +81,7 @@ def listed_files(image_set: Path) -> list[Path]:
         found = next((option for option in options if option.exists()), None)
         if found is None:
             raise InputError(f"{image_set}, line {number}: {annotations} has no {patterns[0]}")
-        files += sorted(found.glob("*.xml")) if found.is_dir() else [found]
+        files += files_like(found, "*.xml") if found.is_dir() else [found]
     if not files:
         raise InputError(f"{image_set} lists no images")
     return list(dict.fromkeys(files))
@@ -91,27 +93,26 @@ def _parse(path: Path) -> ElementTree.Element:
     except (ElementTree.ParseError, ValueError, LookupError) as error:
         raise InputError(f"{path} is not valid XML: {error}") from error
     for element in document.iter():
-        element.tag = element.tag.rpartition("}")[2].lower()
+        element.tag = _plain_tag(element.tag)
     if document.tag != "annotation":
         raise InputError(f"{path} is not a VOC annotation: its root is <{document.tag}>")
     return document
 
 
+@lru_cache
+def _plain_tag(tag: str) -> str:
+    return tag.rpartition("}")[2].lower()
+
+
 def _labelled_frame(
-    document: ElementTree.Element, source: str, frame: int | None, image: Path | None
+    document: ElementTree.Element, source: str, image: Path | None
 ) -> LabelledFrame:
     objects = document.findall("object")
-    names = [_text(item, "name") for item in objects]
-    boxes = corners(
-        [
-            [_number(item, f"bndbox/{side}") for side in ("xmin", "ymin", "xmax", "ymax")]
-            for item in objects
-        ]
-    )
+    names = [class_name(_text(item, "name")) for item in objects]
     return LabelledFrame.of(
         source,
-        frame,
-        boxes - 1 if frame is None else boxes,  # VOC counts pixels from 1, ImageNet VID from 0
+        None,
+        corners([_box(item) for item in objects]),
         [VID_CLASSES.get(name, name) for name in names],
         [max(whole(item.findtext("trackid") or -1, "trackid") + 1, 0) for item in objects],
         difficult=[flag(item.findtext("difficult")) for item in objects],
@@ -119,6 +120,13 @@ def _labelled_frame(
         height=int(float(document.findtext("size/height") or 0)),
         image=image,
     )
+
+
+def _box(item: ElementTree.Element) -> list[float]:
+    box = item.find("bndbox")
+    if box is None:
+        raise ValueError("an object has no <bndbox>")
+    return [_number(box, side) for side in ("xmin", "ymin", "xmax", "ymax")]
 
 
 def _text(item: ElementTree.Element, tag: str) -> str:

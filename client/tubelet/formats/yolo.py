@@ -1,7 +1,8 @@
 """YOLO labels: a text file for each image, with a row for each box in fractions of the frame."""
 
 import math
-import os
+import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +11,9 @@ import yaml
 from PIL import ExifTags, Image
 
 from tubelet.errors import InputError
-from tubelet.formats.labels import ImageFinder, LabelledFrame, Truth, beside
-from tubelet.formats.text import blaming, read_lines, split_numbers, whole
+from tubelet.formats.finding import beside, by_folder, files_like, images_in
+from tubelet.formats.labels import LabelledFrame, Truth
+from tubelet.formats.text import blaming, class_name, read_lines, read_names, split_numbers, whole
 
 _NAME_LISTS = ("classes.txt", "obj.names", "classes.names", "labels.txt")
 _NOT_LABELS = (*_NAME_LISTS, "train.txt", "val.txt", "valid.txt", "test.txt")
@@ -19,12 +21,11 @@ _NOT_LABELS = (*_NAME_LISTS, "train.txt", "val.txt", "valid.txt", "test.txt")
 
 def label_files(folder: Path) -> list[Path]:
     """Return the label files under `folder`, or under the `labels` that match its `images`."""
-    folder = beside(folder, "images", "labels") if not any(folder.rglob("*.txt")) else folder
-    return sorted(
-        file
-        for file in folder.rglob("*.txt")
-        if file.name not in _NOT_LABELS and not file.name.lower().startswith((".", "readme"))
-    )
+    for place in dict.fromkeys([folder.absolute(), beside(folder, "images", "labels")]):
+        names = ((file, file.name.lower()) for file in files_like(place, "**/*.txt"))
+        if files := [f for f, name in names if name not in _NOT_LABELS and name[:6] != "readme"]:
+            return files
+    return []
 
 
 def names_split(path: Path, split: str) -> bool:
@@ -37,6 +38,8 @@ def read_data_file(path: Path, split: str) -> Truth:
     """Read the split ("train" or "val") that an Ultralytics `data.yaml` points to."""
     settings = _settings(path)
     with blaming(path):
+        if not names_split(path, split):
+            raise ValueError(f"it does not say where the {split} images are")
         entries = settings[split] if isinstance(settings[split], list) else [settings[split]]
         roots = [path.parent / str(settings.get("path") or ""), path.parent]
         files = []
@@ -59,42 +62,46 @@ def read_data_file(path: Path, split: str) -> Truth:
 
 def read_labels(files: list[Path], names: dict[int, str] | None = None) -> Truth:
     """Read label files. Without a list of names near them, classes are called by their numbers."""
-    files = [file.absolute() for file in files]
-    root = Path(os.path.commonpath({file.parent for file in files}))
-    names = names or _names_near(files[0].parent)
-    images = ImageFinder()
-    frames = []
+    root, folders = by_folder(files)
+    names = names or _names_near(next(iter(folders)))
+    frames = [frame for item in folders.items() for frame in _read_folder(*item, root, names)]
+    numbered = sorted({int(label) for f in frames for label in f.labels}) if not names else []
+    class_ids = {str(number): name for number, name in sorted(names.items())}
+    return Truth(frames, (*class_ids.values(), *map(str, numbered)), "coco", class_ids)
+
+
+def _read_folder(
+    folder: Path, files: list[Path], root: Path, names: dict[int, str]
+) -> Iterator[LabelledFrame]:
+    images, inside = images_in(folder, beside(folder, "labels", "images")), folder.relative_to(root)
     for file in files:
         labels, boxes = _read_rows(file, names)
-        image = images.find(file.stem, file.parent, beside(file.parent, "labels", "images"))
+        image = images.get(file.stem)
         width, height = _shown_size(image) if image else (0, 0)
-        source = file.with_name(image.name if image else f"{file.stem}.jpg")
-        labelled = LabelledFrame.of(
-            source.relative_to(root).as_posix(),
+        yield LabelledFrame.of(
+            (inside / (image.name if image else f"{file.stem}.jpg")).as_posix(),
             None,
-            np.reshape(boxes, (-1, 4)) * np.tile((width, height) if image else (1, 1), 2),
+            np.reshape(boxes, (-1, 4)) * ((width, height, width, height) if image else 1),
             labels,
             width=width,
             height=height,
             relative=image is None,
             image=image,
         )
-        frames.append(labelled)
-    numbered = sorted({int(label) for f in frames for label in f.labels}) if not names else []
-    class_ids = {str(number): name for number, name in sorted(names.items())}
-    return Truth(frames, (*class_ids.values(), *map(str, numbered)), "coco", class_ids)
 
 
 def _read_rows(path: Path, names: dict[int, str]) -> tuple[list[str], list[list[float]]]:
     labels, boxes = [], []
     for number, line in read_lines(path):
-        with blaming(f"{path}, line {number}"):
+        try:
             if row := split_numbers(line):
                 index = whole(row[0], "class")
                 if index < 0 or (names and index not in names):
                     raise ValueError(f"class {index} is not among the {len(names)} names")
                 labels.append(names.get(index, str(index)))
                 boxes.append(_box(row[1:]))
+        except ValueError as error:
+            raise InputError(f"{path}, line {number}: {error}") from error
     return labels, boxes
 
 
@@ -128,7 +135,8 @@ def _shown_size(path: Path) -> tuple[int, int]:
 def _settings(path: Path) -> Any:
     try:
         with blaming(path):
-            return yaml.safe_load(path.read_text(encoding="utf-8-sig"))
+            # This loader builds only text, lists and dicts, so a class named "no" is not False.
+            return yaml.load(path.read_text(encoding="utf-8-sig"), yaml.BaseLoader)
     except (yaml.YAMLError, RecursionError) as error:
         raise InputError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from error
 
@@ -137,18 +145,18 @@ def _names_in(settings: Any) -> dict[int, str]:
     if "kpt_shape" in settings:  # its rows could pass for polygons
         raise ValueError("labels of poses are not read. Keep the first five numbers of each row.")
     names = settings["names"]
+    if isinstance(names, str):
+        raise ValueError(f"'names' must list the classes, unlike {names!r}")
     pairs = names.items() if isinstance(names, dict) else enumerate(names)
-    return {whole(number, "class"): str(name) for number, name in pairs}
+    return {whole(number, "class"): class_name(name) for number, name in pairs}
 
 
 def _names_near(folder: Path) -> dict[int, str]:
     for place in (folder, *folder.parents[:2]):
-        for path in (place / name for name in _NAME_LISTS):
-            if path.is_file():
-                return dict(enumerate(name for _, name in read_lines(path)))
-        for path in sorted(place.glob("*.y*ml")):
-            settings = _settings(path)
-            if isinstance(settings, dict) and "names" in settings:
+        for path in files_like(place, *_NAME_LISTS):
+            return dict(enumerate(read_names(path)))
+        for path in files_like(place, "*.y*ml"):
+            if re.search(rb"(?m)^[^\w\s#]*names\W*:", path.read_bytes()):  # others may be anything
                 with blaming(path):
-                    return _names_in(settings)
+                    return _names_in(_settings(path))
     return {}
