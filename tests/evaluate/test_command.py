@@ -10,7 +10,11 @@ from tubelet.formats import open_writer
 
 NAME = '<script>"cat"\x1b[2J</script>'
 # trackeval installs OpenCV's desktop build, which a headless machine cannot load.
-HEADLESS = "import sys; sys.modules.update(torch=None, cv2=None); import tubelet_cli.__main__"
+HEADLESS = """
+import sys
+sys.modules.update(torch=None, cv2=None, numba=None)
+import tubelet_cli.__main__
+"""
 
 
 @pytest.fixture
@@ -42,7 +46,7 @@ def test_json_is_alone_on_stdout_and_warnings_go_to_stderr(run):
     assert done.stderr == f"warning: {scores['warnings'][0]}\n"
 
 
-def test_tracks_are_scored_without_torch_or_opencv(tmp_path):
+def test_tracks_are_scored_without_torch_opencv_or_numba(tmp_path):
     (tmp_path / "gt.txt").write_text("1,1,10,10,40,40,1\n2,1,10,10,40,40,1\n")
     (tmp_path / "out.txt").write_text("1,5,10,10,40,40,0.1\n2,6,10,10,40,40,0.1\n")
     command = [sys.executable, "-c", HEADLESS, "evaluate", "out.txt", "--truth", "gt.txt", "--json"]
@@ -78,7 +82,7 @@ def test_what_detect_saves_of_a_video_lines_up_with_its_mot_folder(shared, tmp_p
     clips, out = shared / "data/clips", tmp_path / "found.jsonl"
     tubelet = [sys.executable, "-m", "tubelet_cli"]
     video = clips / "TUD-Campus/video.mp4"
-    subprocess.run([*tubelet, "detect", video, "--fps", "5", "--out", out], check=True)
+    subprocess.run([*tubelet, "detect", video, "--fps", "2", "--out", out], check=True)
     printed = subprocess.check_output([*tubelet, "evaluate", out, "--truth", clips, "--json"])
     scores = json.loads(printed)
     assert list(scores["sequences"]) == ["TUD-Campus"]

@@ -94,6 +94,12 @@ def test_names_that_do_not_line_up_are_reported_and_can_be_joined_either_way():
         parse_class_map(["airplane"])
 
 
+def test_accents_line_up_however_the_system_stores_them():
+    truth = truth_of(labelled("caf\u00e9.jpg", label="v\u00e9lo"))
+    evaluation = evaluate([found("cafe\u0301.jpg", label="ve\u0301lo")], truth)
+    assert (evaluation.map, evaluation.warnings) == (1, [])
+
+
 def test_several_classes_can_be_merged():
     truth = truth_of(labelled("a.jpg", label="car"), labelled("b.jpg", label="van"))
     results = [found("a.jpg", label="truck"), found("b.jpg", label="car")]

@@ -1,3 +1,5 @@
+from unittest.mock import patch
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -58,6 +60,11 @@ def test_difficult_boxes_and_crowds_count_neither_way(protocol):
     assert score(protocol, [BOX], [FAR, BOX]) == pytest.approx(0.5)
 
 
+def test_a_wide_box_is_found_past_narrow_ones_that_start_after_it():
+    true = [[0, 0, 100, 40], [1, 0, 3, 40], [5, 0, 8, 40]]
+    assert score("mot", true, [[30, 0, 100, 40]]) == pytest.approx(1 / 3)
+
+
 def test_the_best_threshold_cannot_part_equal_scores():
     result = found("a.jpg", boxes=[BOX, shifted(100), FAR, FAR], scores=[0.9, 0.6, 0.6, 0.1])
     evaluation = evaluate(
@@ -100,7 +107,8 @@ def plain_ap(frames, protocol):
 
 boxes = st.builds(
     lambda x, y, width, height: [x, y, x + width, y + height],
-    *[st.integers(0, 8)] * 2,
+    st.integers(0, 8) | st.integers(-30, 30),
+    st.integers(0, 8),
     *[st.integers(5, 20)] * 2,
 )
 scored_boxes = st.lists(st.tuples(st.sampled_from([0.125, 0.25, 0.5, 1]), boxes), max_size=6)
@@ -114,4 +122,7 @@ def test_ap_equals_the_plain_twin(protocol, frames):
         found("clip", n, [box for _, box in scored], scores=[score for score, _ in scored])
         for n, (_, scored) in enumerate(frames)
     ]
-    assert evaluate(results, truth, protocol).map == pytest.approx(plain_ap(frames, protocol))
+    expected = pytest.approx(plain_ap(frames, protocol))
+    assert evaluate(results, truth, protocol).map == expected
+    with patch("tubelet_export.evaluate.matching._PAIRS_AT_ONCE", 3):
+        assert evaluate(results, truth, protocol).map == expected

@@ -5,9 +5,11 @@ from typing import Any
 import numpy as np
 from faster_coco_eval import COCO, COCOeval_faster
 
+from tubelet.formats.text import collector_paused
 from tubelet_export.evaluate.columns import Boxes, FoundBoxes, TrueBoxes
 
 
+@collector_paused()
 def coco_precisions(found: FoundBoxes, true: TrueBoxes) -> dict[int, tuple[float, float, float]]:
     """Return AP, AP50 and AP75 for each class that has true boxes."""
     classes = np.unique(true.classes[true.counted]).tolist()

@@ -4,7 +4,9 @@ import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from pathlib import Path, PurePosixPath
+from unicodedata import normalize
 
 from tubelet.detections import Result
 from tubelet.errors import InputError
@@ -79,7 +81,7 @@ class _Index:
             else:
                 self._clips[frame.source][frame.frame] = row
                 number = frame.image_id if isinstance(frame.image_id, int) else frame.frame
-                stem = frame.image.stem.casefold() if frame.image else f"{number:06}"
+                stem = _folded(frame.image.stem) if frame.image else f"{number:06}"
                 self._clip_images[frame.source, stem] = row
             digits = parts[-1].replace("_", "")  # converters turn 2007_000027 into a number
             if frame.image_id is not None:
@@ -87,7 +89,7 @@ class _Index:
             elif frame.frame is None and digits.isdecimal():
                 self._ids[int(digits)].append(row)
         self._clip_names = {_parts(clip)[-1]: clip for clip in self._clips}
-        self._clip_names |= {clip.casefold(): clip for clip in self._clips}
+        self._clip_names |= {_folded(clip): clip for clip in self._clips}
 
     def find(self, source: str, results: list[Result]) -> list[tuple[int | None, int]]:
         """Return each result's row, and how closely its name fits."""
@@ -104,7 +106,7 @@ class _Index:
         clip = next(named, None)
         if _is_image(source) and len(results) == 1:
             clip = clip or (next(iter(self._clips)) if len(self._clips) == 1 else "")
-            return [(self._clip_images.get((clip, parts[-1])), int(clip.casefold() in parts))]
+            return [(self._clip_images.get((clip, parts[-1])), int(_folded(clip) in parts))]
         if not clip and self._stills and os.path.isdir(source):  # noqa: PTH112 (never raises)
             images, _ = media_files(Path(source).iterdir())  # as `detect --sequence` read them
             stills = {n: self._find_still(str(image)) for n, image in enumerate(images)}
@@ -159,13 +161,20 @@ def _warnings(pairs: list[Pair], results: list[Result], absent_clips: list[str])
     return [f"{what} ({len(names):,}): {some(names)}" for what, names in groups.items() if names]
 
 
+def _folded(name: str) -> str:
+    """Drop letter case, and the difference between macOS's accents and other systems'."""
+    return normalize("NFC", name).casefold()
+
+
+@lru_cache  # a clip's frames all have one source
 def _parts(source: str) -> tuple[str, ...]:
-    """Split a path from any system, without letter case or the file's suffix."""
-    path = PurePosixPath(source.replace("\\", "/").casefold())
+    """Split a path from any system, folded and without the file's suffix."""
+    path = PurePosixPath(_folded(source).replace("\\", "/"))
     has_suffix = re.fullmatch(r"\.[a-z][a-z0-9]{1,3}", path.suffix)
     return (*path.parent.parts, path.stem if has_suffix else path.name)
 
 
+@lru_cache
 def _is_image(source: str) -> bool:
     return is_image(Path(source))
 

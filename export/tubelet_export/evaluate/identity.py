@@ -101,6 +101,7 @@ def _sequence(steps: list[_Step], clip: str) -> dict[str, Any]:
 def _check_ids(boxes: Boxes, whose: str) -> None:
     if not boxes.tracks.all():
         raise UnscorableIds(f"some of {whose} have no id")
-    pairs, counts = np.unique(np.stack([boxes.frames, boxes.tracks]), axis=1, return_counts=True)
-    if (counts > 1).any():
-        raise UnscorableIds(f"{whose} give id {pairs[1, counts.argmax()]} to two boxes of a frame")
+    order = np.lexsort((boxes.tracks, boxes.frames))
+    tracks = boxes.tracks[order]
+    if (twice := tracks[1:][(np.diff(tracks) == 0) & (np.diff(boxes.frames[order]) == 0)]).size:
+        raise UnscorableIds(f"{whose} give id {twice[0]} to two boxes of a frame")

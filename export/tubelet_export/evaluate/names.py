@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
+from unicodedata import normalize
 
 from tubelet.errors import InputError
 from tubelet.formats import Truth
@@ -80,4 +81,4 @@ def _warnings(strangers: list[str], unseen: list[str], unused: list[str]) -> lis
 
 
 def _plain(name: str) -> str:
-    return " ".join(name.casefold().replace("_", " ").replace("-", " ").split())
+    return " ".join(normalize("NFKC", name).casefold().replace("_", " ").replace("-", " ").split())
