@@ -41,7 +41,7 @@ ENV TUBELET_LISTEN=0.0.0.0:50051 \
     TUBELET_METRICS_LISTEN=0.0.0.0:9464 \
     NUMBA_CACHE_DIR=/var/cache/tubelet/numba
 EXPOSE 50051 9464
-COPY deploy/healthcheck.py ./
+COPY --chmod=644 deploy/healthcheck.py ./
 HEALTHCHECK --interval=10s --timeout=10s --start-period=10m CMD ["python", "/opt/tubelet/healthcheck.py"]
 CMD ["serve"]
 

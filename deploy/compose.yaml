@@ -15,9 +15,10 @@ services:
     build: {context: .., target: gpu}
     pull_policy: build # so that an override or a new checkout never runs an old image
     environment:
-      # Such as /models/coco.onnx. Unset, the server uses the starter model.
-      TUBELET_MODEL:
-      TUBELET_MAX_SESSIONS:
+      # Such as /models/coco.onnx. Empty, the server uses the starter model. A name with no value
+      # here would miss deploy/.env whenever the root's compose.yaml includes this file.
+      TUBELET_MODEL: ${TUBELET_MODEL:-}
+      TUBELET_MAX_SESSIONS: ${TUBELET_MAX_SESSIONS:-}
       # Only the host and this file's services can reach the port.
       TUBELET_ALLOW_ANONYMOUS: "true"
     ports: ["127.0.0.1:50051:50051"]

@@ -1,4 +1,4 @@
-# Needs prometheus-adapter, or another provider of the custom metrics API.
+# Needs prometheus-adapter (see adapter-values.yaml), or another provider of custom metrics.
 apiVersion: autoscaling/v2
 kind: HorizontalPodAutoscaler
 metadata:

@@ -31,6 +31,9 @@ spec:
           image: tubelet
           env:
             - {name: TUBELET_TOKEN_FILE, value: /etc/tubelet/tokens}
+            # Set it to what `tubelet bench` finds. Open sessions never move, so only a refusal
+            # sends the excess to a pod that the autoscaler adds.
+            - {name: TUBELET_MAX_SESSIONS, value: ""}
           ports:
             - {name: grpc, containerPort: 50051}
             - {name: metrics, containerPort: 9464}

@@ -35,6 +35,7 @@ def prepare_builder(folder):
     """Lay out the build context, by .dockerignore's list, and a `python` that anyone can run."""
     for name in re.findall(r"(?m)^!(.+)", (REPOSITORY / ".dockerignore").read_text()):
         _copy(REPOSITORY / name, folder / "context" / name)
+    output_of("chmod", "-R", "go=", folder / "context")  # as a checkout under umask 077 is
     python = Path(sys.executable).resolve()
     if not all(parent.stat().st_mode & 1 for parent in python.parents):
         python = Path(shutil.which("python3", path=os.defpath)).resolve()
@@ -88,12 +89,16 @@ class Image:
                 assert instruction == "EXPOSE", f"{instruction} is not replayed"
 
     def _copy_in(self, *words):
-        *sources, destination = words
+        flags = dict(word.split("=") for word in words if word.startswith("--"))
+        *sources, destination = words[len(flags) :]
         origin = self._builder / "context"
-        if sources[0].startswith("--from="):
-            origin = Image(sources.pop(0).removeprefix("--from="), self._builder).root
+        if "--from" in flags:
+            origin = Image(flags["--from"], self._builder).root
         for source in (origin / name.lstrip("/") for name in sources):
-            _copy(source, self.workdir / destination / ("" if source.is_dir() else source.name))
+            target = self.workdir / destination / ("" if source.is_dir() else source.name)
+            _copy(source, target)
+            if "--chmod" in flags:
+                target.chmod(int(flags["--chmod"], 8))
 
 
 def _copy(source, target):

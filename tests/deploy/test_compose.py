@@ -36,13 +36,19 @@ def test_bare_command_starts_a_gpu_server_and_its_monitoring(checkout):
     services = checkout.services()
     assert set(services) == {"server", "prometheus", "grafana"}
     assert services["server"]["build"]["target"] == "gpu"
-    assert services["server"]["environment"]["TUBELET_MODEL"] is None
+    assert services["server"]["environment"]["TUBELET_MODEL"] == ""
 
 
-@pytest.mark.parametrize("overrides", [(), ("replicas",)])
-def test_one_variable_names_the_model(checkout, overrides):
-    (checkout.deploy / ".env").write_text("TUBELET_MODEL=/models/coco.onnx\n")
-    services = checkout.services(*overrides, profile="tools")
+@pytest.mark.parametrize("settings", [".env", "deploy/.env"])
+@pytest.mark.parametrize("replicas", [1, 2])
+def test_one_variable_names_the_model(checkout, settings, replicas):
+    if replicas == 2:
+        files = "deploy/compose.yaml:deploy/compose.replicas.yaml"
+        (checkout.root / ".env").write_text(f"COMPOSE_FILE={files}\n")
+    with (checkout.root / settings).open("a") as file:
+        file.write("TUBELET_MODEL=/models/coco.onnx\n")
+    services = checkout.services(profile="tools")
+    assert len(servers(services)) == replicas
     assert services["export"]["command"][-2:] == ["--out", "/models/coco.onnx"]
     (written,) = services["export"]["volumes"]
     for server in servers(services).values():
@@ -103,6 +109,22 @@ def test_whatever_publishes_beyond_loopback_needs_tls_and_tokens(checkout):
             assert services[name]["environment"]["TUBELET_ALLOW_ANONYMOUS"] == "false", overrides
             assert services[name]["environment"]["TUBELET_TOKEN_FILE"], overrides
     assert opened == {"server", "proxy"}
+
+
+def test_open_proxy_cannot_reach_a_server_restarted_without_its_tokens(checkout):
+    secure = checkout.services("replicas", "secure-replicas")
+    reach = secure["proxy"]["networks"].keys()
+    for server in servers(secure).values():
+        assert reach & server["networks"].keys()
+        assert secure["prometheus"]["networks"].keys() & server["networks"].keys()
+    for server in servers(checkout.services("replicas")).values():
+        assert not reach & server["networks"].keys()
+
+
+def test_page_lists_the_combinations_that_are_tested():
+    page = (REPOSITORY / "docs/deploy.md").read_text()
+    listed = re.findall(r"`deploy/compose\.yaml(\S*)` \|", page)
+    assert listed == ["".join(f":deploy/compose.{name}.yaml" for name in each) for each in LAYOUTS]
 
 
 def test_grafana_has_no_account_and_only_shows(checkout):

@@ -4,10 +4,12 @@ import yaml
 from tests.programs import REPOSITORY, output_of, program
 from tubelet_server.service import ServerSettings
 
+KUBERNETES = REPOSITORY / "deploy/kubernetes"
+
 
 @pytest.fixture(scope="module")
 def manifest():
-    return output_of(program("kustomize"), "build", REPOSITORY / "deploy/kubernetes")
+    return output_of(program("kustomize"), "build", KUBERNETES)
 
 
 @pytest.fixture
@@ -26,7 +28,8 @@ def test_pod_has_a_gpu_tokens_and_time_to_drain(objects):
     pod = objects["Deployment", "tubelet"]["spec"]["template"]["spec"]
     (server,) = pod["containers"]
     assert server["resources"]["limits"]["nvidia.com/gpu"] == "1"
-    assert [variable["name"] for variable in server["env"]] == ["TUBELET_TOKEN_FILE"]
+    variables = {variable["name"] for variable in server["env"]}
+    assert "TUBELET_TOKEN_FILE" in variables and "TUBELET_ALLOW_ANONYMOUS" not in variables
     assert all("grpc" in server[f"{kind}Probe"] for kind in ("startup", "readiness", "liveness"))
     pause = server["lifecycle"]["preStop"]["sleep"]["seconds"]
     assert pod["terminationGracePeriodSeconds"] > pause + ServerSettings.drain_seconds + 5
@@ -53,3 +56,18 @@ def test_proxy_gets_its_whole_configuration(objects):
     assert objects["Service", "tubelet-replicas"]["spec"]["clusterIP"] == "None"
     namespace = proxy["metadata"]["namespace"]
     assert f"server tubelet-replicas.{namespace}.svc." in files["replicas.conf"]
+
+
+def test_adapter_offers_the_metric_that_the_autoscaler_asks_for(objects):
+    (asked,) = objects["HorizontalPodAutoscaler", "tubelet"]["spec"]["metrics"]
+    values = yaml.safe_load((KUBERNETES / "adapter-values.yaml").read_text())
+    (rule,) = values["rules"]["custom"]
+    assert rule["seriesQuery"].partition("{")[0] == asked["pods"]["metric"]["name"]
+
+
+def test_operator_is_given_every_alert():
+    printed = yaml.safe_load_all(output_of(KUBERNETES / "alert-rules.sh"))
+    folder = REPOSITORY / "deploy/prometheus"
+    names = yaml.safe_load((folder / "prometheus.yaml").read_text())["rule_files"]
+    rules = [yaml.safe_load((folder / name).read_text()) for name in names]
+    assert [each["spec"] for each in printed] == rules
