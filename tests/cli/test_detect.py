@@ -6,13 +6,15 @@ import signal
 import subprocess
 import sys
 
+import onnx
 import pytest
 
 from tests.media import clips
-from tests.media.clips import encoded, pan, write_clip
-from tests.sdk.comparing import FRAMES, free_port
+from tests.media.clips import ODD_NAMES, encoded, pan, write_clip
+from tests.programs import free_port
+from tests.sdk.comparing import FRAMES
 from tests.sdk.conftest import address, clip  # noqa: F401 (fixtures)
-from tests.sdk.rtsp_camera import PASSWORD, RtspCamera
+from tests.sdk.rtsp_camera import SECRET, RtspCamera
 from tests.service.server_process import TUBELET, eventually
 from tubelet.formats import read_detections
 from tubelet.media import open_source, read_image
@@ -196,10 +198,56 @@ def test_a_mistake_gets_one_line_and_writes_nothing(detect, clip, tmp_path, argu
     assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == files
 
 
-def test_a_missing_server_or_model_file_is_named(detect, clip):
+def test_a_server_that_is_not_there_is_named(detect, clip):
     absent = f"127.0.0.1:{free_port()}"
-    assert f"no server is listening at {absent}" in detect(clip, server=absent)[2]
-    assert "gone.onnx" in detect(clip, "--model", "gone.onnx", server=None)[2]
+    status, out, err = detect(clip, server=absent)
+    assert (status, out, len(err.splitlines())) == (1, "", 1)
+    assert f"no server is listening at {absent}" in err
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [
+        ("gone.onnx", "gone.onnx: No such file"),
+        ("empty.onnx", "empty.onnx is empty"),
+        ("noise.onnx", "noise.onnx is corrupt"),
+        ("half.onnx", "half.onnx is corrupt"),
+        ("newer.onnx", "newer.onnx has model format 99"),
+    ],
+)
+def test_a_model_file_that_cannot_be_used_is_named(detect, clip, tiny_model, tmp_path, name, cause):
+    whole = tiny_model.read_bytes()
+    version = onnx.StringStringEntryProto(key="tubelet.format_version", value="99")
+    files = {
+        "empty.onnx": b"",
+        "noise.onnx": b"not a model\n" * 99,
+        "half.onnx": whole[: len(whole) // 2],
+        "newer.onnx": whole + onnx.ModelProto(metadata_props=[version]).SerializeToString(),
+    }
+    if name in files:
+        (tmp_path / name).write_bytes(files[name])
+    status, out, err = detect(clip, "--model", name, "--out", "a.jsonl", server=None)
+    assert (status, out, len(err.splitlines())) == (1, "", 1) and cause in err
+    assert not list(tmp_path.glob("a.jsonl*"))
+
+
+@pytest.mark.parametrize("name", ODD_NAMES)
+def test_odd_paths_work_as_inputs_and_as_outputs(detect, tmp_path, name):
+    write_clip(tmp_path / "a.mp4", 2).rename(f"{name}.MP4")
+    outputs = ("--out", f"{name}.JSONL", "--render", f"{name} 2.MP4", "--summary", f"{name}/")
+    assert detect(f"{name}.MP4", *outputs)[0] == 0
+    assert len(list(read_detections(tmp_path / f"{name}.JSONL"))) == 2
+    assert len(list(open_source(f"{name} 2.MP4").frames())) == 2
+    assert len(names(tmp_path / name)) == 1
+
+
+def test_a_reader_that_leaves_ends_the_run_quietly(address, clip, tmp_path):
+    clips.ffmpeg("-stream_loop", 2000, "-i", clip, "-c", "copy", tmp_path / "long.mp4")
+    command = [*TUBELET, "detect", tmp_path / "long.mp4", "--server", address]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as run:
+        assert json.loads(run.stdout.readline())["frame"] == 0
+        run.stdout.close()
+        assert b"rror" not in run.stderr.read()
 
 
 def interrupted(partial, *arguments):
@@ -230,7 +278,7 @@ def test_ctrl_c_finishes_a_cameras_files(address, tmp_path):
     results = list(read_detections(out / "door.jsonl"))
     assert len(results) > 5 and all(result.received for result in results)
     assert (
-        PASSWORD not in err + (out / "door.jsonl").read_text() + (out / ".tubelet-runs").read_text()
+        SECRET not in err + (out / "door.jsonl").read_text() + (out / ".tubelet-runs").read_text()
     )
 
 

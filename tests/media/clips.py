@@ -1,6 +1,6 @@
 """Small real clips, made by panning across a photo, and FFmpeg's own view of them."""
 
-import shutil
+import os
 import subprocess
 from fractions import Fraction
 from functools import cache
@@ -8,12 +8,14 @@ from io import BytesIO
 
 import av
 import numpy as np
-import pytest
 from PIL import Image
 
+from tests.programs import program
 from tubelet_server.engine.self_check import PHOTOS
 
 WIDTH, HEIGHT = 160, 128
+ODD_NAMES = ["a b", 'it\'s "x"', "http:a", "12:30", "100%d", "%03d", "видео 映像", "a=b", "[1]*?"]
+ODD_NAMES.append(os.fsdecode(b"caf\xe9"))  # not UTF-8
 B_FRAMES = {"x264-params": "keyint=12:scenecut=0:bframes=3:b-adapt=0"}
 OPEN_GROUPS = {"x264-params": "keyint=10:scenecut=0:bframes=3:b-adapt=0:open-gop=1"}
 NO_B_FRAMES = {"x264-params": "keyint=12:scenecut=0:bframes=0"}
@@ -65,10 +67,6 @@ def encoded(image, kind="PNG", **options):
     file = BytesIO()
     (Image.fromarray(image) if isinstance(image, np.ndarray) else image).save(file, kind, **options)
     return file.getvalue()
-
-
-def program(name):
-    return shutil.which(name) or pytest.skip(f"needs {name} on PATH")
 
 
 def ffmpeg(*arguments):

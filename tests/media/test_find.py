@@ -1,5 +1,5 @@
-import os
 from pathlib import Path
+from urllib.parse import unquote, urlsplit
 
 import numpy as np
 import pytest
@@ -7,14 +7,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from tests.media.clips import encoded, pan, write_clip
+from tests.media.clips import ODD_NAMES, encoded, pan, write_clip
 from tubelet.errors import InputError
 from tubelet.media import decode_image, find_sources, open_source
-from tubelet.media.names import without_secrets
+from tubelet.media.names import with_escaped_login, without_secrets
 from tubelet.media.timeline import Timeline
 
 RGB = next(pan(1))
-ODD_NAMES = ["a b", 'it\'s "x"', "http:a", "12:30", "100%d", "%03d", "видео 映像", "a=b", "[1]*?"]
 
 
 def photos(folder, *names):
@@ -24,7 +23,7 @@ def photos(folder, *names):
     return folder
 
 
-@pytest.mark.parametrize("name", [*ODD_NAMES, os.fsdecode(b"caf\xe9")])
+@pytest.mark.parametrize("name", ODD_NAMES)
 def test_odd_paths_work(tmp_path, monkeypatch, name):
     monkeypatch.chdir(tmp_path)
     write_clip(tmp_path / "a.mp4", 3).rename(f"{name}.MP4")
@@ -86,6 +85,25 @@ def test_a_list_file_names_sources_as_people_type_them(tmp_path):
         gone.frames()
 
 
+def test_a_list_may_hold_comments_after_urls_and_globs_from_its_own_folder(tmp_path):
+    folder = tmp_path / "site [2]"
+    folder.mkdir()
+    clip = write_clip(folder / "take #1.mp4", 1)
+    lines = ["rtsp://127.0.0.1:1/a  # the door", "take #1.mp4", "*.mp4"]
+    (folder / "list.txt").write_text("\n".join(lines))
+    names = [source.name for source in find_sources(folder / "list.txt")]
+    assert names == ["rtsp://127.0.0.1:1/a", str(clip), str(clip)]
+
+
+def test_a_folder_that_may_not_be_read_is_one_sources_failure(tmp_path, monkeypatch):
+    def refuse(folder):  # Permissions cannot refuse root.
+        raise PermissionError(13, "Permission denied", str(folder))
+
+    monkeypatch.setattr(Path, "iterdir", refuse)
+    with pytest.raises(InputError, match=f"{tmp_path.name}: Permission denied"):
+        find_sources(tmp_path)
+
+
 def test_an_animated_gif_is_a_video(tmp_path):
     first, *rest = map(Image.fromarray, pan(3))
     first.save(tmp_path / "a.gif", save_all=True, append_images=rest, duration=100)
@@ -136,9 +154,23 @@ def test_no_password_survives_in_a_name(before, after):
         assert "SECRET" not in without_secrets(f"rtsp://admin:{before}SECRET{after}@cam:554{tail}")
 
 
+@given(st.text("ab:/?#&= 1", max_size=6), st.sampled_from(["", "@", "%"]))
+def test_a_password_typed_as_it_is_reaches_the_camera_whole(middle, last):
+    parts = urlsplit(with_escaped_login(f"rtsp://admin:p{middle}{last}@cam:554/live?channel=1"))
+    assert unquote(parts.password) == f"p{middle}{last}"
+    assert (parts.hostname, parts.port, parts.path) == ("cam", 554, "/live")
+
+
+def test_an_at_sign_in_a_path_is_not_a_login():
+    urls = [f"http://{login}127.0.0.1:1/{name}@2x.mp4" for login in ("", "me:pw@") for name in "ab"]
+    assert [with_escaped_login(url) for url in urls] == urls
+    assert open_source(urls[0]).origin != open_source(urls[1]).origin
+
+
 @pytest.mark.parametrize(
     ("url", "name"),
     [
+        ("http://127.0.0.1/clip@2x.mp4", "http://127.0.0.1/clip@2x.mp4"),
         ("rtsp://admin:pw@cam:554/a?channel=2&subtype=0", "rtsp://cam:554/a?channel=2&subtype=0"),
         ("http://cam/video.cgi?user=me&p=SECRET", "http://cam/video.cgi?user=***&p=***"),
         ("http://cam/video.cgi?pwd=a@SECRET", "http://cam/video.cgi?pwd=***"),
@@ -152,9 +184,10 @@ def test_a_name_keeps_what_tells_cameras_apart(url, name):
     assert open_source(url).name == name
 
 
-def test_a_mistyped_url_does_not_show_its_password():
+@pytest.mark.parametrize("text", ["rtsp:/admin:SECRET@cam/live", "door rtsp://cam/pwd=SECRET"])
+def test_a_mistyped_url_does_not_show_its_password(text):
     with pytest.raises(InputError) as caught:
-        open_source("rtsp:/admin:SECRET@cam/live")
+        open_source(text)
     assert "SECRET" not in str(caught.value)
 
 

@@ -1,5 +1,3 @@
-import socket
-
 import numpy as np
 
 FRAMES = 20  # in the `clip` fixture
@@ -20,9 +18,3 @@ def assert_same(results, expected):
 
 def numbers(results):
     return [result.frame for result in results]
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]

@@ -2,17 +2,19 @@
 
 import json
 import subprocess
+from urllib.parse import quote
 
-from tests.media.clips import program
-from tests.sdk.comparing import free_port
+from tests.programs import free_port, program
 
-PASSWORD = "Sup3rSecret"
+SECRET = "Sup3rSecret"
+PASSWORD = f"{SECRET}#{SECRET}@1"  # with marks that people leave unescaped
 
 
 class RtspCamera:
     def __init__(self, clip, folder):
         self._host = f"127.0.0.1:{free_port()}"
         self.url = f"rtsp://admin:{PASSWORD}@{self._host}/door"
+        self.escaped_url = self.url.replace(PASSWORD, quote(PASSWORD))
         self._clip = clip
         self._config = folder / "mediamtx.yml"
         self._processes = []
@@ -36,7 +38,8 @@ class RtspCamera:
     def start(self):
         """Return once it can be watched."""
         play = [program("ffmpeg"), "-nostdin", "-v", "error", "-re", "-stream_loop", "-1"]
-        play += ["-i", self._clip, "-c", "copy", "-rtsp_transport", "tcp", "-f", "rtsp", self.url]
+        play += ["-i", self._clip, "-c", "copy", "-rtsp_transport", "tcp", "-f", "rtsp"]
+        play.append(self.escaped_url)
         server = subprocess.Popen(
             [program("mediamtx"), self._config], stdout=subprocess.PIPE, text=True
         )

@@ -9,7 +9,8 @@ from PIL import Image
 
 from tests.media import clips
 from tests.media.clips import encoded, ffmpeg_thumbnails, pan, plain_decode, write_clip
-from tests.sdk.comparing import FRAMES, assert_same, free_port, numbers
+from tests.programs import free_port
+from tests.sdk.comparing import FRAMES, assert_same, numbers
 from tests.service.server_process import eventually
 from tubelet import Client, errors
 from tubelet.media import open_source

@@ -1,7 +1,7 @@
 import os
 import threading
 import time
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from itertools import islice
@@ -12,10 +12,13 @@ import pytest
 
 from tests.media import clips
 from tests.media.clips import encoded, pan, plain_decode, write_clip
-from tests.sdk.comparing import assert_same, free_port, numbers
-from tests.sdk.rtsp_camera import PASSWORD, RtspCamera
+from tests.programs import free_port, program
+from tests.sdk.comparing import assert_same, numbers
+from tests.sdk.rtsp_camera import PASSWORD, SECRET, RtspCamera
 from tests.sdk.test_resume import serving
 from tubelet import Client, errors
+from tubelet.media import open_source
+from tubelet_server.service import Limits
 
 
 @pytest.fixture(scope="module")
@@ -51,7 +54,7 @@ def test_results_carry_on_when_the_rtsp_server_restarts(client, camera, footage,
     assert numbers(results) == list(range(len(results)))
     assert all(np.diff([result.time for result in results]) > 0)
     assert all(began < result.received < datetime.now(UTC) for result in results)
-    assert "Reconnecting" in caplog.text and PASSWORD not in caplog.text + repr(results)
+    assert "Reconnecting" in caplog.text and SECRET not in caplog.text + repr(results)
     played = {picture.tobytes() for picture in plain_decode(footage)}
     for result in (result for result in results if result.status == "ok"):
         assert result.detections.labels[0] == "person" and result.image.tobytes() in played
@@ -75,6 +78,24 @@ def test_a_camera_carries_on_when_the_detector_restarts(camera, tiny_model):
     assert all(np.diff([result.time for result in results]) > 0)
 
 
+def test_a_camera_may_be_down_for_longer_than_the_servers_idle_limit(footage, tiny_model, tmp_path):
+    with (
+        RtspCamera(footage, tmp_path) as camera,
+        serving(tiny_model, limits=Limits(idle_seconds=1)) as server,
+        Client(server.address, patience=0) as client,  # as `detect` calls its own server
+    ):
+        stream = client.stream(camera.url, timeout=300)
+        results = until(stream, detected_since(datetime.now(UTC)))
+        camera.kill()
+        later = threading.Timer(3, camera.start)
+        later.start()
+        try:
+            results += until(stream, detected_since(datetime.now(UTC) + timedelta(seconds=3)))
+        finally:
+            later.join()
+    assert numbers(results) == list(range(len(results)))
+
+
 @pytest.mark.parametrize(
     ("codec", "options"), [("libx264", clips.B_FRAMES), ("libx265", clips.HEVC)]
 )
@@ -93,12 +114,12 @@ def test_a_wrong_password_and_an_absent_camera_are_named_without_the_password(cl
     for url, cause in [(camera.url.replace("admin", "guest"), "password"), (absent, "refused")]:
         with pytest.raises(errors.InputError, match=cause) as caught:
             next(client.stream(url))
-        assert PASSWORD not in str(caught.getrepr(style="native")).rpartition("next(")[2]
+        assert SECRET not in str(caught.getrepr(style="native")).rpartition("next(")[2]
 
 
 def test_a_camera_that_starts_late_can_be_waited_for(client, footage, tmp_path):
     camera = RtspCamera(footage, tmp_path)
-    clips.program("mediamtx"), clips.program("ffmpeg")
+    program("mediamtx"), program("ffmpeg")  # Any skip must come from this thread.
     later = threading.Timer(1, camera.start)
     later.start()
     try:
@@ -145,6 +166,24 @@ def test_mjpeg_over_http_is_a_camera_that_reconnects(client, site):
     results = list(islice(client.stream(f"{site}/mjpeg", timeout=300), 25))
     assert numbers(results) == list(range(25)) and all(result.received for result in results)
     assert {r.detections.labels[0] for r in results if r.status == "ok"} == {"person"}
+
+
+def test_a_cameras_jpegs_travel_as_they_are(site):
+    sent = islice(open_source(f"{site}/mjpeg").messages(local=False), 3)
+    assert [each.frame.image for each in sent] == [encoded(rgb, "JPEG") for rgb in pan(3)]
+
+
+def test_a_camera_may_send_mjpeg_over_rtsp(client, tmp_path):
+    def prepare(stream):
+        stream.codec_context.pix_fmt, stream.codec_context.color_range = "yuvj420p", 2
+        stream.codec_context.thread_count = 1  # FFmpeg's RTP cannot carry a JPEG in slices.
+
+    options = {"huffman": "default", "force_duplicated_matrix": "1"}  # all that RTP can carry
+    path = write_clip(tmp_path / "a.avi", [next(pan(1))] * 50, "mjpeg", options, prepare=prepare)
+    with RtspCamera(path, tmp_path) as camera:
+        result = next(client.stream(camera.url, mode="archive", images=True, timeout=300))
+    assert result.detections.labels[0] == "person"
+    assert clips.difference(result.image, plain_decode(path)[0]) < 3
 
 
 def test_a_pipe_is_read_once(client, tmp_path):

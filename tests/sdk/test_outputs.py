@@ -1,7 +1,7 @@
 from dataclasses import astuple
 
 import numpy as np
-import pytest
+import supervision
 
 from tubelet import Detections, Result, TrackSummary
 
@@ -20,7 +20,6 @@ def test_a_summary_gives_each_tracks_span_and_best_real_sighting():
 
 
 def test_supervision_takes_and_draws_the_conversion():
-    supervision = pytest.importorskip("supervision")
     found = Detections.of(BOXES, [0.9, 0.4], ["dog", "cat"], [3, 4])
     converted = found.to_supervision(["cat", "dog"])
     assert (converted.class_id.tolist(), converted.tracker_id.tolist()) == ([1, 0], [3, 4])

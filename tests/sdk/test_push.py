@@ -1,7 +1,8 @@
 import pytest
 
 from tests.media.clips import pan
-from tests.sdk.comparing import assert_same, free_port, numbers
+from tests.programs import free_port
+from tests.sdk.comparing import assert_same, numbers
 from tubelet import Client, errors
 
 

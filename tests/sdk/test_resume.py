@@ -1,3 +1,4 @@
+import signal
 import threading
 from dataclasses import replace
 from itertools import islice
@@ -111,6 +112,22 @@ def test_a_live_backlog_is_reported_as_dropped(tiny_model):
         results += session.push(rgb) + session.finish()
     assert numbers(results) == list(range(6))
     assert results[-1].status == "ok" and all(result.received for result in results)
+
+
+def test_a_live_session_leaves_a_server_that_has_gone_silent(process, address, monkeypatch):
+    monkeypatch.setattr("tubelet.sessions.session._SILENCE", 3.0)
+    rgb = next(pan(1))
+    with Client([process.address, address]) as client:
+        client._core._replicas._turns = iter([0])
+        # Its deadline comes before gRPC's keepalive would notice.
+        session = client.session(mode="live", lookahead=0, timeout=45)
+        results = session.push(rgb, wait=True)
+        process.process.send_signal(signal.SIGSTOP)
+        try:
+            results += session.push(rgb, wait=True) + session.push(rgb, wait=True)
+        finally:
+            process.process.send_signal(signal.SIGCONT)
+    assert [(r.frame, r.status) for r in results] == [(0, "ok"), (1, "dropped"), (2, "ok")]
 
 
 def test_a_session_left_idle_carries_on(tiny_model):

@@ -71,6 +71,12 @@ class Container:
         return bool(self.format.codec) and progressive and self.timed and not gaps
 
     @property
+    def holds_jpeg_files(self) -> bool:
+        """A network camera's MJPEG. In files, a packet may be turned, stretched or two fields."""
+        from_camera = self._input.format.name in ("mpjpeg", "rtsp")
+        return from_camera and self.stream.codec_context.name == "mjpeg"
+
+    @property
     def timed(self) -> bool:
         """Its timestamps are real, not FFmpeg's guesses."""
         reordered = self.format.codec and self.stream.codec_context.has_b_frames

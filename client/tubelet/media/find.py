@@ -15,7 +15,7 @@ from PIL import Image
 
 from tubelet.errors import InputError
 from tubelet.media.folders import is_image, media_files, sequence_in
-from tubelet.media.names import scheme_of, split_name, without_secrets
+from tubelet.media.names import scheme_of, split_name, with_escaped_login, without_secrets
 from tubelet.media.pictures import ImageFiles, Picture, Pictures
 from tubelet.media.source import Source, Unusable
 from tubelet.media.video import Video
@@ -89,15 +89,21 @@ class _Finder:
     listed_in: Path | None = None
 
     def find(self, text: str, name: str | None) -> list[Source]:
+        try:
+            return self._find(text, name)
+        except OSError as error:  # such as a folder that may not be read
+            raise InputError(f"{error.filename}: {error.strerror}") from error
+
+    def _find(self, text: str, name: str | None) -> list[Source]:
         if not text:
             raise InputError("a source's path is empty")
         if scheme := scheme_of(text):
             return [self._stream(text, scheme, name or without_secrets(text))]
         if re.fullmatch(r"/dev/(video\d+|v4l/.+)", text):
             return [self._webcam(text, name or text)]
-        path = Path(os.path.expanduser(text))  # noqa: PTH111 (Path's own raises for "~typo")
-        if self.listed_in:
-            path = self.listed_in.parent / path
+        folder = self.listed_in.parent if self.listed_in else Path()
+        typed = os.path.expanduser(text)  # noqa: PTH111 (Path's own raises for "~typo")
+        path = folder / typed
         if os.path.exists(path):  # noqa: PTH110 (Path's own raises for an overlong name)
             return self._folder(path, name) if path.is_dir() else self._file(path, name)
         if text.isdecimal():
@@ -106,11 +112,13 @@ class _Finder:
         if given:
             return self.find(location, name or given)
         if re.search(r"[*?[]", text):
-            matches = map(Path, glob.glob(str(path), recursive=True))  # noqa: PTH207
-            if found := self._group(matches, name, str(path), self.sequence):
+            matches = glob.glob(typed, root_dir=folder, recursive=True)  # noqa: PTH207
+            if found := self._group(
+                (folder / one for one in matches), name, str(path), self.sequence
+            ):
                 return found
             raise InputError(f"{without_secrets(text)}: no photo or video matches")
-        mistyped_url = re.search(r":.*@", text)
+        mistyped_url = re.search(r":.*@|:/.*=", text)
         raise InputError(
             f"{without_secrets(text) if mistyped_url else path}: no such file or folder"
         )
@@ -151,7 +159,7 @@ class _Finder:
         for number, line in enumerate(lines, 1):
             if line and not line.startswith("#"):
                 try:
-                    found += finder.find(re.sub(r"""(["'])(.*)\1$""", r"\2", line), None)
+                    found += finder.find(_as_argument(line), None)
                 except InputError as error:
                     found.append(Unusable(f"{path}:{number}", f"{path}, line {number}: {error}"))
         if all(isinstance(source, Unusable) for source in found):
@@ -160,7 +168,7 @@ class _Finder:
         return found
 
     def _stream(self, url: str, scheme: str, name: str) -> Source:
-        url = scheme + url[len(scheme) :]
+        url = with_escaped_login(scheme + url[len(scheme) :])
         if scheme in ("http", "https"):
             options = {"reconnect": "1", "reconnect_delay_max": "4", "tls_verify": "1"}
             return Video(name, url, self.fps, live=self.live, wait=self.wait, options=options)
@@ -185,6 +193,13 @@ class _Finder:
         return Video(
             name, device, self.fps, live=True, wait=self.wait, driver=driver, options=options
         )
+
+
+def _as_argument(line: str) -> str:
+    """Return a list's line as a shell would pass it on."""
+    if "://" in line:  # A URL holds no spaces, though a file's name may hold " #".
+        line = re.sub(r"\s+#.*", "", line)
+    return os.fsdecode(re.sub(r"""(["'])(.*)\1$""", r"\2", line).encode())
 
 
 def _is_animation(path: Path) -> bool:

@@ -19,6 +19,7 @@ from tubelet.media.display import Display
 from tubelet.media.images import MAX_PIXELS, Pixels
 from tubelet.media.names import digest
 from tubelet.media.packets import forward, starting_at
+from tubelet.media.pictures import picture_frame
 from tubelet.media.source import Encoding, Outgoing, Source, SourceFrame, encode
 from tubelet.media.timeline import Timeline
 from tubelet.retry import backoff
@@ -150,6 +151,9 @@ class Video(Source):
                 assert decoded.number is not None and decoded.time is not None
                 yield self._frame(decoded.number, decoded.time, partial(_pixels, decoded))
             return
+        if container.holds_jpeg_files:
+            yield from self._jpeg_files(container, timeline, start)
+            return
         display = Display(container.format, MAX_PIXELS)
         codec = container.stream.codec_context
         codec.options = {"max_pixels": str(MAX_PIXELS)}
@@ -164,6 +168,18 @@ class Video(Source):
                 number, time, sampled = timeline.place(stamp, container.period)
                 if sampled and number >= start:
                     yield self._frame(number, time, partial(display.rgb, picture))
+
+    def _jpeg_files(
+        self, container: Container, timeline: Timeline, start: int
+    ) -> Iterator[SourceFrame]:
+        """They travel as they are. Decoded and sent without loss, they would be far larger."""
+        for packet in container.packets():
+            stamp = None if packet.pts is None else packet.pts * container.tick
+            number, time, sampled = timeline.place(stamp, container.period)
+            if sampled and number >= start:
+                frame = picture_frame(bytes(packet), number, time, self.name, bgr=False)
+                frame.received = datetime.now(UTC) if self.live else None
+                yield frame
 
     def _frame(self, number: int, time: float, load: Callable[[], Pixels]) -> SourceFrame:
         return SourceFrame(number, time, self.name, load, datetime.now(UTC) if self.live else None)

@@ -34,6 +34,7 @@ class Sender:
     ) -> None:
         """batched: only for sources that never wait, since a frame waits for its batch to fill."""
         self.unanswered: dict[int, Sent] = {}  # by frame number
+        self.started = False  # the server has accepted the session
         self.finished = False  # the source has ended, well or with `failure`
         self.failure: BaseException | None = None
         self._config = config
@@ -41,24 +42,24 @@ class Sender:
         self._proposals = proposals
         self._images = images
         self._messages: Iterator[Outgoing] = iter(())
-        self._started = Event()
+        self._go = Event()
         self._stopped = False
         self._lock = Lock()
 
     def start(self, messages: Iterator[Outgoing]) -> None:
         """Begin on the frames. Until the server accepts the session, no source is touched."""
-        self._messages = messages
-        self._started.set()
+        self.started, self._messages = True, messages
+        self._go.set()
 
     def stop(self) -> None:
         """After this, `unanswered` does not grow."""
         with self._lock:
             self._stopped = True
-        self._started.set()
+        self._go.set()
 
     def requests(self) -> Iterator[pb.StreamRequest]:
         yield pb.StreamRequest(config=self._config)
-        self._started.wait()
+        self._go.wait()
         messages, self._messages = self._messages, iter(())  # The source closes with this thread.
         batch: list[pb.Frame] = []
         size = 0

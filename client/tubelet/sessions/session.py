@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Generator, Iterator
 from threading import Event
 from time import monotonic
+from typing import Any
 
 import grpc
 import numpy as np
@@ -27,6 +28,7 @@ from tubelet.sessions.mailbox import Mailbox
 from tubelet.sessions.replicas import Replica, Replicas, Tries
 from tubelet.sessions.sender import Sender, Sent
 from tubelet.sessions.settings import Settings
+from tubelet.sessions.watchdog import StalledError, watched
 from tubelet.sessions.wire import STATUSES, read_boxes, stage_of
 from tubelet.v1 import detector_pb2 as pb
 
@@ -34,6 +36,8 @@ log = logging.getLogger(__name__)
 
 _RECENT = 60  # results with tracks, sent on a resume: enough to span an object's occlusion
 _STEADY = 30.0  # seconds after which a stream counts as progress, even with no result yet
+_SILENCE = 30.0  # seconds that a live session waits for a result that is due
+_LIVE_PAUSE = 2.0  # seconds: the longest gap between frames over which a server holds results
 # How a proxy's reset, or a server's hard stop, reaches a client.
 _CUT_OFF = (grpc.StatusCode.CANCELLED, grpc.StatusCode.INTERNAL, grpc.StatusCode.UNKNOWN)
 
@@ -55,6 +59,7 @@ class Session:
         self._images: FileImages | SentImages | None = None
         self._next_frame = 0
         self._next_track = 1
+        self._stalls = 0  # streams given up on since the last answer
         self._recent: deque[pb.FrameResult] = deque(maxlen=_RECENT)
 
     def results(self) -> Generator[Result, None, None]:
@@ -84,6 +89,9 @@ class Session:
                 tries.reset()
             if live:  # What a camera saw before the outage is no longer news.
                 yield from self._dropped(sender)
+            # The server closed an idle session, as when a camera is down. That is no outage.
+            if isinstance(lost, DeadlineError) and sender.started:
+                continue
             if not tries.wait(lost) and not self._stop.is_set():
                 raise lost
 
@@ -115,20 +123,24 @@ class Session:
         """Run one gRPC stream. Return None at the source's end, else why to try again."""
         connection = replica.connection
         call = replica.stub.Stream(sender.requests(), timeout, connection.metadata)
-        self._call, accepted = call, False
+        self._call = call
         try:
             if self._cancelled:
                 return None
-            for response in call:
-                if not accepted:
-                    accepted = True
-                    self._accept(response.session)
-                    sender.start(iter(()) if self._stop.is_set() else self._messages(replica))
-                for answer in response.results:
-                    yield self._result(answer, sender.unanswered.pop(answer.number))
+            if (first := next(call, None)) is not None:
+                self._accept(first.session)
+                sender.start(iter(()) if self._stop.is_set() else self._messages(replica))
+                for response in self._responses(call, sender, first.session.config):
+                    self._stalls = 0
+                    for answer in response.results:
+                        yield self._result(answer, sender.unanswered.pop(answer.number))
+        except StalledError as stalled:
+            self._stalls += 1
+            return ServerUnavailableError(f"{connection.address}: {stalled}")
         except grpc.RpcError as failure:
             # The error is the call itself. Its traceback would keep the source open in a cycle.
             error = connection.explain(failure.with_traceback(None))
+            accepted = sender.started
             if accepted and failure.code() in _CUT_OFF:
                 return ServerUnavailableError(str(error))
             # The server's own deadline is for idle sessions; `Tries` raises if it was ours.
@@ -146,6 +158,15 @@ class Session:
         if sender.finished and not sender.unanswered:
             return None
         return ServerUnavailableError(f"{connection.address} ended the session early")
+
+    def _responses(
+        self, call: Any, sender: Sender, config: pb.SessionConfig
+    ) -> Iterator[pb.StreamResponse]:
+        if config.mode != pb.MODE_LIVE or not self._replicas.patience:
+            return call
+        # It doubles, so that a server that is only slow gets to answer in the end.
+        seconds = _SILENCE * 2**self._stalls + _LIVE_PAUSE * config.lookahead_frames
+        return watched(call, sender.unanswered, seconds, call.cancel)
 
     def _accept(self, session: pb.Session) -> None:
         if self.accepted and self.accepted.model.sha256 != session.model.sha256:
