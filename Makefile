@@ -38,8 +38,9 @@ gpu: setup $(VENV)/.cuda
 	"$(BIN)/pytest" -m gpu
 	"$(BIN)/python" -m benchmarks.peers --device cuda --models starter resnet50 vgg16 --sessions 1 8 64
 
+# pip before 23.3 cannot join two packages' extras of cuda-toolkit.
 $(VENV)/pyvenv.cfg:
-	$(PYTHON) -m venv "$(VENV)"
+	$(PYTHON) -m venv --upgrade-deps "$(VENV)"
 
 $(VENV)/.server $(VENV)/.cuda: $(VENV)/.%: pyproject.toml | $(VENV)/pyvenv.cfg
 	"$(BIN)/python" -m pip install --quiet --editable ".[$*]"
