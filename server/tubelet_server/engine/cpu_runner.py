@@ -1,6 +1,7 @@
 """Runs a plan on the CPU: a core for each frame under load, and every core for a lone frame."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from threading import Lock
 
 import numpy as np
@@ -11,6 +12,7 @@ from tubelet_server.engine.cpu import Cpu
 from tubelet_server.engine.inputs import EngineInput
 from tubelet_server.engine.plan import CutPlan
 from tubelet_server.engine.self_check import with_some_proposals
+from tubelet_server.engine.winograd import with_winograd
 from tubelet_server.model_file import ModelFile
 
 _MOST_LANES = 32  # each holds a frame's activations
@@ -28,6 +30,8 @@ class CpuRunner:
         self.max_batch = max(
             1, min(_BATCH_PIXELS // (sizes.min_size * sizes.max_size), _MOST_FRAMES)
         )
+        usual_pixels = sizes.min_size * min(sizes.min_size * 4 // 3, sizes.max_size)
+        model = replace(model, graph=with_winograd(model.graph, usual_pixels))
         # Threads that share a frame wait for each other after every layer. That is worth it for
         # latency, but gives fewer frames a second than a frame on each core.
         self._narrow = _warm_plan(model, 1)

@@ -20,11 +20,11 @@ def cut(model: onnx.ModelProto) -> Cut:
     ops = {node.op_type: node for node in model.graph.node if node.domain == OP_DOMAIN}
     pool, propose = ops["RoiPool"], ops.get("Propose")
     regions, *maps = pool.input
-    pooling = _attributes(pool)
+    pooling = attributes(pool)
     pooling.update(mode=pooling["mode"].decode(), strides=tuple(pooling["strides"]))
     return Cut(
         _between(model, ["pixels", "sizes"], [*maps, *(propose.input if propose else ())]),
-        _attributes(propose) if propose else None,
+        attributes(propose) if propose else None,
         Pooling(**pooling),
         _between(model, [pool.output[0], regions, "sizes"], ["scores", "boxes"]),
     )
@@ -57,5 +57,5 @@ def _between(model: onnx.ModelProto, inputs: list[str], outputs: list[str]) -> o
     return part
 
 
-def _attributes(node: onnx.NodeProto) -> dict[str, Any]:
+def attributes(node: onnx.NodeProto) -> dict[str, Any]:
     return {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
