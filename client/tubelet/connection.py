@@ -101,11 +101,13 @@ class Connection:
             return kind(f"{self.address} answers, but it is not a Tubelet server")
         if code != grpc.StatusCode.UNAVAILABLE:
             return kind(f"{self.address}: {details}")
-        cause = details.rpartition("last error: ")[2]
+        _, unconnected, cause = details.rpartition("last error: ")
         if re.search("CERTIFICATE|hostname verification|peer name", cause, re.IGNORECASE):
             return errors.AuthenticationError(f"{self.address}: a certificate was refused: {cause}")
         if "refused" in cause:
             return kind(f"no server is listening at {self.address}. Start one with: tubelet serve")
+        if not unconnected:  # The server's own word, a broken stream, or an unknown name.
+            return kind(f"{self.address}: {cause}")
         return kind(
             f"cannot reach a server at {self.address}: {cause}. "
             "Check the address, and that both sides agree on TLS"

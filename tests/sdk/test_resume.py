@@ -1,8 +1,10 @@
 import signal
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from itertools import islice
 
+import grpc
 import numpy as np
 import pytest
 
@@ -149,6 +151,34 @@ def test_a_server_that_stays_away_ends_in_an_error(tiny_model):
         session.push(next(pan(1)), wait=True)
     with client, pytest.raises(errors.ServerUnavailableError, match=server.address):
         session.push(next(pan(1)), wait=True)
+
+
+def test_a_proxys_error_is_an_outage_only_once_a_server_has_answered(tiny_model):
+    calls = threading.Semaphore(0)
+
+    class BadGateway(grpc.GenericRpcHandler):
+        def service(self, _):
+            calls.release()
+            return grpc.stream_stream_rpc_method_handler(
+                lambda _, context: context.abort(grpc.StatusCode.UNKNOWN, "Stream removed")
+            )
+
+    rgb = next(pan(1))
+    with serving(tiny_model) as server:
+        client = Client(server.address)
+        client.models()
+    with client, ThreadPoolExecutor() as threads:
+        proxy = grpc.server(threads, [BadGateway()])
+        proxy.add_insecure_port(server.address)
+        proxy.start()
+        with Client(server.address) as new, pytest.raises(errors.ServerError, match="removed"):
+            new.models()
+        still = threads.submit(client.detect, rgb)
+        streamed = threads.submit(list, client.stream([rgb]))
+        assert all(calls.acquire(timeout=60) for _ in range(5))
+        proxy.stop(None).wait()
+        with serving(tiny_model, server.address):
+            assert [r.status for r in (still.result(), *streamed.result())] == ["ok", "ok"]
 
 
 def test_a_backlog_is_bounded_and_never_resumes_past_a_gap(monkeypatch):

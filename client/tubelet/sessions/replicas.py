@@ -21,6 +21,9 @@ log = logging.getLogger(__name__)
 
 Answer = TypeVar("Answer")
 
+# How a proxy's reset or error page, or a server's hard stop, reaches a client.
+_CUT_OFF = (grpc.StatusCode.CANCELLED, grpc.StatusCode.INTERNAL, grpc.StatusCode.UNKNOWN)
+
 
 @dataclass(frozen=True)
 class Replica:
@@ -54,12 +57,18 @@ class Replicas:
             try:
                 answer = send(replica, tries.time_left() or timeout)
             except grpc.RpcError as failure:
-                error = replica.connection.explain(failure)
+                error = self.explain(replica, failure)
                 if not isinstance(error, ServerUnavailableError) or not tries.wait(error):
                     raise error from None
             else:
                 self.answered = True
                 return answer
+
+    def explain(self, replica: Replica, failure: grpc.RpcError) -> TubeletError:
+        """Once the address is known to be a server's, a call that is cut off means an outage."""
+        error = replica.connection.explain(failure)
+        cut_off = self.answered and failure.code() in _CUT_OFF
+        return ServerUnavailableError(str(error)) if cut_off else error
 
     def close(self) -> None:
         self.closed.set()

@@ -38,8 +38,6 @@ _RECENT = 60  # results with tracks, sent on a resume: enough to span an object'
 _STEADY = 30.0  # seconds after which a stream counts as progress, even with no result yet
 _SILENCE = 30.0  # seconds that a live session waits for a result that is due
 _LIVE_PAUSE = 2.0  # seconds: the longest gap between frames over which a server holds results
-# How a proxy's reset, or a server's hard stop, reaches a client.
-_CUT_OFF = (grpc.StatusCode.CANCELLED, grpc.StatusCode.INTERNAL, grpc.StatusCode.UNKNOWN)
 
 
 class Session:
@@ -139,10 +137,8 @@ class Session:
             return ServerUnavailableError(f"{connection.address}: {stalled}")
         except grpc.RpcError as failure:
             # The error is the call itself. Its traceback would keep the source open in a cycle.
-            error = connection.explain(failure.with_traceback(None))
+            error = self._replicas.explain(replica, failure.with_traceback(None))
             accepted = sender.started
-            if accepted and failure.code() in _CUT_OFF:
-                return ServerUnavailableError(str(error))
             # The server's own deadline is for idle sessions; `Tries` raises if it was ours.
             passing = isinstance(error, ServerUnavailableError | DeadlineError)
             if passing or self._cancelled or (isinstance(error, LimitError) and not accepted):
