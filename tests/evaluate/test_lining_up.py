@@ -2,6 +2,7 @@ import pytest
 
 from tests.evaluate.scenes import BOX, found, labelled, truth_of
 from tubelet.errors import InputError
+from tubelet.formats import read_truth
 from tubelet_export.evaluate import evaluate
 from tubelet_export.evaluate.names import parse_class_map
 
@@ -65,6 +66,26 @@ def test_unlabelled_frames_are_left_out_and_absent_ones_are_missed_and_both_are_
     assert unlabelled.endswith("left out (1): walk frame 1")
     assert absent.endswith("missed (1): walk frame 6")
     assert "dropped" in dropped and dropped.endswith("walk frame 4")
+
+
+@pytest.mark.parametrize("length", [None, 3_000_000])
+def test_a_false_box_counts_in_the_middle_of_a_million_empty_frames(tmp_path, length):
+    (tmp_path / "gt.txt").write_text("1,1,10,10,40,40,1\n1000001,1,10,10,40,40,1\n")
+    if length:
+        (tmp_path / "seqinfo.ini").write_text(f"[Sequence]\nseqLength={length}\n")
+    scores = {0: 0.1, 500_000: 0.9, 1_000_000: 0.1, 2_000_000: 0.9}
+    results = [found("out", n, label="person", scores=[s], tracks=[1]) for n, s in scores.items()]
+    evaluation = evaluate(results, read_truth(tmp_path))
+    precision = 2 / 4 if length else 2 / 3  # without a length, the labels end at their last row
+    assert (evaluation.map, evaluation.tracking.deta) == pytest.approx((precision, precision))
+
+
+def test_boxes_that_match_nothing_are_reported_as_a_likely_mix_up():
+    truth = truth_of(*(labelled("walk", n) for n in range(20)))
+    fractions = [found("walk", n, [[0.1, 0.1, 0.5, 0.5]]) for n in range(20)]
+    (warning,) = evaluate(fractions, truth).warnings
+    assert "only 0 of 20" in warning and "pixels" in warning
+    assert not evaluate([*fractions[:-1], found("walk", 19)], truth).warnings
 
 
 def test_another_frame_size_is_reported():

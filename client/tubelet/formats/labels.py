@@ -31,6 +31,8 @@ class LabelledFrame:
     image: Path | None = None  # None where no such file was found
     video: Path | None = None  # the clip's video, where its frames are not image files
     image_id: int | str | None = None  # what a bare list of COCO results would call it
+    # The frames after this one that are labelled as empty too, but are too many to list.
+    empty_after: int = 0
 
     @classmethod
     def of(

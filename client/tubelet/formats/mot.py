@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from typing import IO
 
@@ -141,7 +142,8 @@ def _labelled_frames(path: Path) -> Iterator[LabelledFrame]:
     images = images_in(sequence.folder / sequence.image_folder)
     difficult = (rows.scores == 0) | distractor
     _, videos = media_files(sequence.folder.iterdir())
-    for frame, part in rows.by_frame(sequence.length):
+    listed = [*rows.by_frame(sequence.length), (sequence.length, slice(0))]
+    for (frame, part), (following, _) in pairwise(listed):
         chosen = part.start + np.flatnonzero(kept[part])
         yield LabelledFrame(
             sequence.name,
@@ -158,6 +160,7 @@ def _labelled_frames(path: Path) -> Iterator[LabelledFrame]:
             image=images.get(f"{frame + 1:06}") or images.get(f"{frame + 1:08}"),
             video=videos[0] if len(videos) == 1 else None,
             image_id=frame + 1,
+            empty_after=max(following - frame - 1, 0),
         )
 
 

@@ -18,6 +18,7 @@ from tubelet_export.evaluate.names import Classes
 from tubelet_export.evaluate.tracking import Tracking, score_tracks
 
 _HIGH_CUT = 0.15  # detectors keep boxes down to 0.05 or less when they are scored
+_SUSPECT_ONE_IN = 20  # fewer hits than this are more often a mix-up than a poor detector
 
 
 @dataclass(frozen=True)
@@ -88,9 +89,9 @@ def evaluate(
     found, true, classes = gather(pairs, truth, class_map or {})
     if not true.counted.any():
         raise InputError("the labelled frames have no true boxes, so there is nothing to score")
-    warnings += classes.warnings + _input_warnings(pairs, found)
-
     matches = match(found, true, PROTOCOLS[protocol], iou)
+    warnings += classes.warnings + _input_warnings(pairs, found)
+    warnings += _mismatch_warnings(matches, int(true.counted.sum()))
     scores = _score_classes(found, true, matches, classes, protocol, score)
     labelled = [frame for frame, _ in pairs]
     clips = _clips(labelled)
@@ -161,6 +162,16 @@ def _input_warnings(pairs: list[Pair], found: FoundBoxes) -> list[str]:
             "put them through `tubelet rescore` first"
         )
     return warnings
+
+
+def _mismatch_warnings(matches: NDArray[np.int64], true_count: int) -> list[str]:
+    hits, possible = int((matches >= 0).sum()), min(int((matches != IGNORED).sum()), true_count)
+    if hits >= possible // _SUSPECT_ONE_IN:
+        return []
+    return [
+        f"only {hits:,} of {len(matches):,} detections match a true box. Check that both files "
+        "are of the same frames, and that the boxes are in pixels and in their format's order"
+    ]
 
 
 def _mean(values: list[float]) -> float | None:

@@ -4,6 +4,7 @@ import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path, PurePosixPath
 from unicodedata import normalize
@@ -30,6 +31,7 @@ def pair_frames(
         by_source[result.source].append(result)
     if not by_source:
         return [(frame, None) for frame in labelled], ["the detections hold no frames"]
+    labelled = list(labelled)  # the index adds to it
     index = _Index(labelled, lone_source=len(by_source) == 1)
     found: dict[int, tuple[int, Result]] = {}
     for source, frames in by_source.items():
@@ -49,9 +51,9 @@ def pair_frames(
         )
     scored_clips = {labelled[row].source for row in found}
     pairs = [
-        (frame, found[row][1] if row in found else None)
-        for row, frame in enumerate(labelled)
-        if frame.frame is None or frame.source in scored_clips
+        (labelled[row], found[row][1] if row in found else None)
+        for row in index.rows_in_order()
+        if labelled[row].frame is None or labelled[row].source in scored_clips
     ]
     absent = _sources(f for f in labelled if f.frame is not None and f.source not in scored_clips)
     return pairs, _warnings(pairs, [r for frames in by_source.values() for r in frames], absent)
@@ -74,12 +76,17 @@ class _Index:
         self._stills: dict[tuple[str, ...], list[int]] = defaultdict(list)
         self._ids: dict[int | str, list[int]] = defaultdict(list)
         self._video_stills: dict[int, int] = {}
+        self._stretches: dict[str, dict[range, int]] = defaultdict(dict)  # empty, and not listed
+        self._places = [(row, 0) for row in range(len(labelled))]
         for row, frame in enumerate(labelled):
             parts = _parts(frame.source)
             if frame.frame is None:
                 self._add_still(row, parts)
             else:
                 self._clips[frame.source][frame.frame] = row
+                if frame.empty_after:
+                    stretch = range(frame.frame + 1, frame.frame + 1 + frame.empty_after)
+                    self._stretches[frame.source][stretch] = row
                 number = frame.image_id if isinstance(frame.image_id, int) else frame.frame
                 stem = _folded(frame.image.stem) if frame.image else f"{number:06}"
                 self._clip_images[frame.source, stem] = row
@@ -97,7 +104,7 @@ class _Index:
         if source.lower().endswith(".json"):  # a bare list of COCO results
             return [(self._only(self._ids.get(r.frame, []), _name(r)), 0) for r in results]
         if source in self._clips:
-            return [(self._clips[source].get(r.frame), len(parts) + 1) for r in results]
+            return [(self._in_clip(source, r.frame), len(parts) + 1) for r in results]
         if parts[-1:] in self._stills and (len(results) == 1 or _is_image(source)):
             return [self._find_still(source)] * len(results)
         if source in self._ids:
@@ -111,10 +118,24 @@ class _Index:
             images, _ = media_files(Path(source).iterdir())  # as `detect --sequence` read them
             stills = {n: self._find_still(str(image)) for n, image in enumerate(images)}
             return [stills.get(result.frame, (None, 0)) for result in results]
-        rows: dict[int, int] = self._clips[clip] if clip else {}
-        if not clip and self._lone_source and len(self._clips) <= 1:
-            rows = next(iter(self._clips.values()), self._video_stills)
-        return [(rows.get(result.frame), 1) for result in results]
+        if clip is None and self._lone_source and len(self._clips) <= 1:
+            if not self._clips:
+                return [(self._video_stills.get(result.frame), 1) for result in results]
+            (clip,) = self._clips
+        return [(None if clip is None else self._in_clip(clip, r.frame), 1) for r in results]
+
+    def rows_in_order(self) -> list[int]:
+        return sorted(range(len(self._places)), key=self._places.__getitem__)
+
+    def _in_clip(self, clip: str, frame: int) -> int | None:
+        """Return a frame's row. One in a long empty stretch gets its row now."""
+        rows = self._clips[clip]
+        for stretch, row in self._stretches[clip].items():
+            if frame in stretch and frame not in rows:
+                rows[frame] = len(self._labelled)
+                self._labelled.append(replace(self._labelled[row], frame=frame, empty_after=0))
+                self._places.append((row, frame))
+        return rows.get(frame)
 
     def _add_still(self, row: int, parts: tuple[str, ...]) -> None:
         for depth in range(1, len(parts) + 1):

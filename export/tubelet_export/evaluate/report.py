@@ -29,7 +29,7 @@ table { border-collapse: collapse; font-variant-numeric: tabular-nums; white-spa
 th, td { padding: .25rem .75rem; text-align: right; border-bottom: 1px solid var(--rule) }
 th:first-child, td:first-child { text-align: left; padding-left: 0 }
 .plots { display: grid; grid-template-columns: repeat(auto-fill, minmax(15rem, 1fr)); gap: 1rem }
-figure { margin: 0 } figcaption { text-align: center }
+figure { margin: .5rem 0 0 } figcaption { text-align: center }
 svg text { fill: var(--soft); font-size: 11px; text-anchor: middle }
 .grid { stroke: var(--rule) } .area { fill: var(--line); opacity: .12 }
 .curve { fill: none; stroke: var(--line); stroke-width: 2 } circle { fill: var(--mark) }
@@ -92,8 +92,10 @@ def _plot(name: str, scored: ClassScore) -> str:
             f'<circle cx="{_SIDE * best.recall:.1f}" cy="{_SIDE * (1 - best.precision):.1f}" r="4">'
             f"<title>score {summary.threshold(best.score)}</title></circle>",
         ]
+    # COCO's own AP is a mean over IoUs, so it is not the area under any one curve.
+    kind, ap = ("AP", scored.ap) if scored.ap50 is None else ("AP50", scored.ap50)
     return (
-        f"<figure><figcaption><b>{escape(name)}</b> AP {summary.percent(scored.ap)}</figcaption>"
+        f"<figure><figcaption><b>{escape(name)}</b> {kind} {summary.percent(ap)}</figcaption>"
         f'<svg viewBox="-44 -10 {_SIDE + 56} {_SIDE + 48}" role="img" '
         f'aria-label="Precision against recall for {escape(name)}">{"".join(shapes)}</svg></figure>'
     )

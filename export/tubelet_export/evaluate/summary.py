@@ -80,7 +80,7 @@ def class_table(evaluation: Evaluation) -> Table:
 def clip_table(evaluation: Evaluation) -> Table:
     if len(evaluation.sequences) < 2:
         return []
-    rows = [*evaluation.sequences.items(), ("mean", fmean(evaluation.sequences.values()))]
+    rows = [*evaluation.sequences.items(), ("mean of clips", fmean(evaluation.sequences.values()))]
     return [["clip", "mAP"], *([clip, percent(ap)] for clip, ap in rows)]
 
 
