@@ -29,8 +29,8 @@ from tubelet.v1 import detector_pb2 as pb
 
 CLIP_FRAMES = 40
 SESSIONS = 8
-FRAMES = 250  # in each session of a round
-ROUNDS = 3
+FRAMES = 80  # in each session of a round
+ROUNDS = 5  # at full speed; one is enough at a camera's
 CAMERA_FPS = 25
 PACKET_BYTES = 8_000  # about one H.264 frame of a camera that sends 1.6 Mbit/s
 TARGET = 2.0
@@ -99,6 +99,8 @@ async def play(address: str, config: pb.SessionConfig, messages: list[bytes], fp
 def microseconds(server: ServerProcess, temporal: str, messages: list[bytes], fps: float) -> float:
     before = server.cpu_seconds()
     config = pb.SessionConfig(temporal=f"TEMPORAL_{temporal.upper()}")
+    if fps:
+        config.lookahead_frames = 0  # as a camera has
     asyncio.run(play(server.address, config, messages, fps))
     return 1e6 * (server.cpu_seconds() - before) / (SESSIONS * FRAMES)
 

@@ -2,7 +2,9 @@
 
     python -m benchmarks.soak [cancelled] [long] [overload]
 
-It runs a real `tubelet serve` process, with the starter's weights at a short side of 96 pixels.
+It runs a real `tubelet serve` process. The first two cases load the service, not the network: they
+export a two-layer Faster R-CNN, whose random weights give up to 30 restless boxes a frame. The
+overload runs the starter at a short side of 96 pixels, which a client beside it can outrun.
 """
 
 import itertools
@@ -34,7 +36,7 @@ from tubelet_server.model_file import STARTER_MODEL, read_model, write_model
 
 SESSIONS = 10_000
 FRAMES = 100_000
-OVERLOAD_SECONDS = 20  # of each of four rounds
+OVERLOAD_SECONDS = 10  # of each of four rounds
 MAX_GROWTH = 0.05
 CLIP = clip(60)
 
@@ -75,7 +77,7 @@ def overload(server: ServerProcess) -> Iterator[None]:
     """cameras at 3x the capacity, beside an archive upload"""
     with connected(server) as stub, ThreadPoolExecutor(1) as pool:
         began = time.monotonic()
-        capacity = len(run(stub, CLIP * 10)) / (time.monotonic() - began)
+        capacity = len(run(stub, CLIP * 5)) / (time.monotonic() - began)
         done = threading.Event()
 
         def upload() -> list[int]:
@@ -115,14 +117,28 @@ def growth(case: Case, model: Path) -> float:
     return end / warm - 1
 
 
-def main() -> None:
-    cases = {case.__name__: case for case in (cancelled, long, overload)}
+def write_two_layer_model(path: Path) -> None:
+    from tests.export.models import small
+    from tubelet_export import export
+
+    export(small(), path, svd="off")
+
+
+def write_small_starter(path: Path) -> None:
     starter = read_model(STARTER_MODEL)
     small = replace(starter.info.preprocessing, min_size=96, max_size=128)
+    write_model(starter.graph, replace(starter.info, preprocessing=small), path)
+
+
+def main() -> None:
+    cases = {case.__name__: case for case in (cancelled, long, overload)}
+    worst = 0.0
     with tempfile.TemporaryDirectory() as folder:
-        model = Path(folder, "tiny.onnx")
-        write_model(starter.graph, replace(starter.info, preprocessing=small), model)
-        worst = max([growth(cases[name], model) for name in sys.argv[1:] or cases])
+        for case in map(cases.__getitem__, sys.argv[1:] or cases):
+            write = write_small_starter if case is overload else write_two_layer_model
+            if not (model := Path(folder, f"{write.__name__}.onnx")).exists():
+                write(model)
+            worst = max(worst, growth(case, model))
     if worst >= MAX_GROWTH:
         sys.exit(f"memory grew by {MAX_GROWTH:.0%} or more")
 

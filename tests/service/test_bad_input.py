@@ -56,6 +56,7 @@ BAD_FRAMES = {
     "no content": (pb.Frame(), "no image"),
     "NaN time": (raw(RGB, time=math.nan), "time is nan"),
     "unwanted proposals": (raw(RGB, proposals=[0, 0, 9, 9]), "proposals"),
+    "too many proposals": (raw(RGB, proposals=[0, 0, 9, 9] * 10_001), "10,000 proposals"),
     "ragged proposals": (raw(RGB, proposals=[0, 0, 9]), "four numbers"),
 }
 

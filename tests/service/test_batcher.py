@@ -12,6 +12,7 @@ from tubelet_server.engine import EngineInput
 from tubelet_server.service.batcher import LIVE_BURST_FRAMES, Batcher, Line
 from tubelet_server.service.budget import Budget
 from tubelet_server.service.job import Job
+from tubelet_server.service.workers import Workers
 
 
 class GatedEngine:
@@ -37,7 +38,9 @@ class Rig:
     def __init__(self, *engines):
         self.engines, self.jobs = engines, []
         self.progress = threading.Semaphore(0)
-        self.batcher = Batcher(list(engines), Budget(10**9), lambda *_: None, pytest.fail)
+        self.workers = Workers(cores=2, lanes=engines[0].lanes)
+        budget = Budget(10**9)
+        self.batcher = Batcher(list(engines), self.workers, budget, lambda *_: None, pytest.fail)
         for _ in range(engines[0].lanes):
             self.put(self.line(), "first")
             assert engines[0].batches.get(timeout=60) == ["first"], "an idle device does not wait"
@@ -57,7 +60,7 @@ class Rig:
             engine.gate.set()
         while not all(job.outcome for job in self.jobs):
             assert self.progress.acquire(timeout=60)
-        self.batcher.close()
+        self.workers.close()
         assert self.batcher.waiting == self.batcher.budget.used == 0
         return [[e.batches.get() for _ in range(e.batches.qsize())] for e in self.engines]
 

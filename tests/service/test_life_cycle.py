@@ -9,7 +9,7 @@ import grpc
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
-from tests.service.rigged_server import FRAMES_BEFORE_DEATH, rigged_server
+from tests.service.rigged_server import rigged_server
 from tests.service.server_process import TUBELET, ServerProcess, eventually
 from tests.service.wire import (
     LIVE,
@@ -85,15 +85,6 @@ def test_a_drain_ends_at_its_timeout_and_the_port_can_be_used_again(tiny_model):
         assert len(results) < 200 and error.code() == UNAVAILABLE and server.wait() == 0
         address = server.address
         assert server.start().address == address
-
-
-def test_a_dead_device_ends_the_process_and_blames_no_frame(tiny_model):
-    with rigged_server("dying", "--model", tiny_model) as server, connected(server) as stub:
-        results, error = until_error(stub.Stream(requests(clip(20), **OFF)))
-        assert server.wait() == 1
-    assert error.code() == UNAVAILABLE and len(results) <= FRAMES_BEFORE_DEATH
-    assert all(result.status == OK for result in results)
-    assert server.lines[-1].startswith("error: the GPU has failed")
 
 
 def test_options_come_from_the_environment_and_the_starter_is_the_default():

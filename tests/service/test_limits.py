@@ -39,6 +39,7 @@ def server(tiny_model):
         "max-queued-mb": 4,
         "max-input-sizes": 2,
         "max-lookahead": 8,
+        "max-held-mb": 1,
         "idle-timeout": IDLE_SECONDS,
     }
     options = [f"--{name}={value}" for name, value in limits.items()]
@@ -49,9 +50,8 @@ def server(tiny_model):
 @pytest.fixture(autouse=True)
 def nothing_stays_behind(server):
     yield
-    eventually(
-        lambda: server.metric("tubelet_sessions") + server.metric("tubelet_queue_bytes") == 0
-    )
+    gauges = "tubelet_sessions", "tubelet_queue_bytes", "tubelet_held_bytes"
+    eventually(lambda: not any(map(server.metric, gauges)))
 
 
 def test_one_session_too_many_is_refused_until_another_ends(stub):
@@ -59,13 +59,16 @@ def test_one_session_too_many_is_refused_until_another_ends(stub):
         sessions = [stack.enter_context(OpenSession(stub)) for _ in range(4)]
         _, error = until_error(stub.Stream(requests(clip(1))))
         assert error.code() == EXHAUSTED and "--max-sessions" in error.details()
+        assert stub.Detect.future(pb.DetectRequest(frame=clip(1)[0])).code() == EXHAUSTED
         sessions[0].finish()
         assert run(stub, clip(1))[0].status == OK
 
 
 def test_a_message_too_large_is_refused(stub):
-    _, error = until_error(stub.Stream(requests([pb.Frame(image=bytes(4 << 20))])))
-    assert error.code() == EXHAUSTED and "larger than max" in error.details()
+    frame = pb.Frame(image=bytes(4 << 20))
+    _, streamed = until_error(stub.Stream(requests([frame])))
+    for call in streamed, stub.Detect.future(pb.DetectRequest(frame=frame)):
+        assert call.code() == EXHAUSTED and "larger than max" in call.details()
 
 
 def test_too_many_frames_in_a_message_are_refused_after_earlier_ones_are_answered(stub):
@@ -91,6 +94,17 @@ def test_too_many_input_sizes_end_the_session_at_that_frame(stub):
 def test_the_default_lookahead_gives_way_to_a_lower_limit(stub):
     with OpenSession(stub) as session:
         assert session.session.config.lookahead_frames == 8
+
+
+def test_a_whole_clip_that_outgrows_the_server_is_answered_so_far_and_others_go_on(stub):
+    empty = pb.StreamRequest(frames=[pb.Frame()] * 20)  # each is held as 1 kB
+    with OpenSession(stub) as other:
+        other.send(*clip(2))
+        call = stub.Stream(itertools.chain(requests([], lookahead_all=True), [empty] * 100))
+        results, error = until_error(call)
+        assert [result.status for result in other.finish()] == [OK] * 2
+    assert error.code() == EXHAUSTED and "--max-held-mb" in error.details()
+    assert 900 < len(results) <= 1024 and results[-1].number == len(results) - 1
 
 
 def test_full_queues_refuse_newcomers_and_hold_back_the_rest_without_loss(server, stub):

@@ -166,10 +166,11 @@ def test_cancelled_sessions_free_everything(slow_server):
         for session in sessions:
             session.send(*clip(1) * 200)  # 100 s of work in all
         eventually(lambda: slow_server.metric("tubelet_queue_frames") >= 5)
+        eventually(lambda: slow_server.metric("tubelet_held_bytes") > 0)
         for session in sessions:
             session.__exit__()
     gauges = "tubelet_sessions", "tubelet_queue_frames", "tubelet_queue_bytes"
-    eventually(lambda: not any(map(slow_server.metric, gauges)), timeout=30)
+    eventually(lambda: not any(map(slow_server.metric, [*gauges, "tubelet_held_bytes"])), 30)
 
 
 def test_the_server_runs_inside_a_process_and_leaves_no_thread(tiny_model):
@@ -180,4 +181,4 @@ def test_the_server_runs_inside_a_process_and_leaves_no_thread(tiny_model):
         with connected(server) as stub:
             assert [result.status for result in run(stub, clip(3))] == [OK] * 3
     alive = {thread.name for thread in its_own if thread.is_alive()}
-    assert len(its_own) >= 4 and not alive & {"grpc", "lane-0", "worker-0"}
+    assert len(its_own) >= 4 and not alive & {"grpc", "warm-up_0", "worker-0", "worker-1"}

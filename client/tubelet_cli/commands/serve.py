@@ -69,6 +69,9 @@ def serve(
     ] = Limits.frames_per_message,
     max_pixels: Annotated[int, _count("max-pixels", "Of one frame.")] = Limits.pixels,
     max_lookahead: Annotated[int, _count("max-lookahead", "In frames.")] = Limits.lookahead,
+    max_held_mb: Annotated[
+        int, _count("max-held-mb", "Boxes inside look-aheads, across the server.")
+    ] = Limits.held_mb,
     max_input_sizes: Annotated[
         int, _count("max-input-sizes", "Distinct sizes in a session, after resizing and padding.")
     ] = Limits.input_sizes,
@@ -84,6 +87,10 @@ def serve(
     # Until the server is up there is nothing to drain. As a container's first process, it would
     # otherwise ignore SIGTERM while it loads.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # Loading makes many objects and little garbage. Collections would slow it by a tenth, and once
+    # it is serving, each full one would walk them all again and stall frames.
+    usual_thresholds = gc.get_threshold()
+    gc.set_threshold(500_000)
     with needs_extra("server"):
         from tubelet_server.service import running_server
         from tubelet_server.service.logs import log_to_stderr
@@ -103,6 +110,7 @@ def serve(
             sessions=max_sessions,
             queued_mb=max_queued_mb,
             lookahead=max_lookahead,
+            held_mb=max_held_mb,
             input_sizes=max_input_sizes,
             idle_seconds=idle_timeout,
             cameras=max_cameras,
@@ -117,6 +125,7 @@ def serve(
 
         signal.signal(signal.SIGTERM, drain)
         signal.signal(signal.SIGINT, drain)
-        gc.freeze()  # a full collection would walk all the libraries' objects, and stall frames
+        gc.freeze()
+        gc.set_threshold(*usual_thresholds)
         server.announce()
         server.wait()

@@ -5,12 +5,14 @@ import threading
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from time import monotonic
 
 from tubelet.errors import DeviceError
 from tubelet_server.engine import Engine
 from tubelet_server.service.budget import Budget
 from tubelet_server.service.job import Job
+from tubelet_server.service.workers import Strand, Workers
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +33,7 @@ class Line:
 
 
 class Batcher:
-    """Runs the device's lanes. All models share them, so a GPU is driven by one thread.
+    """Runs the device's lanes. All models share them, so a GPU runs one batch at a time.
 
     A free lane takes whatever is waiting, at once. Batches grow only while the device is busy.
     """
@@ -39,11 +41,12 @@ class Batcher:
     def __init__(
         self,
         engines: list[Engine],
+        workers: Workers,
         budget: Budget,
         on_batch: Callable[[Engine, int], None],
         on_device_error: Callable[[DeviceError], None],
     ) -> None:
-        self.lanes = min(engine.lanes for engine in engines)
+        self.lanes = workers.lanes
         self.waiting = 0  # frames
         self.busy_seconds = 0.0
         self.budget = budget
@@ -51,14 +54,13 @@ class Batcher:
         self._on_batch = on_batch
         self._on_device_error = on_device_error
         self._turns: deque[Line] = deque()  # the lines that hold jobs; the next to be served first
-        self._changed = threading.Condition(threading.Lock())
+        self._lock = threading.Lock()
         self._closed = False
-        self._threads = [
-            threading.Thread(target=self._run_lane, name=f"lane-{index}", daemon=True)
-            for index in range(self.lanes)
+        self._strands = [
+            Strand(workers, partial(self._run_lane, lane), is_lane=True)
+            for lane in range(self.lanes)
         ]
-        for thread in self._threads:
-            thread.start()
+        self._idle = list(range(self.lanes))
 
     def wants(self, line: Line) -> bool:
         """Say whether to decode another frame for this line.
@@ -72,45 +74,50 @@ class Batcher:
     def put(self, line: Line, job: Job) -> None:
         self.budget.add(_bytes(job))
         job.queued = monotonic()
-        with self._changed:
+        with self._lock:
             if not line.jobs:
                 self._turns.append(line)
             line.jobs.append(job)
             self.waiting += 1
             if line.live:
                 self._drop_stale(line)
-            self._changed.notify()
+            if self._idle:
+                self._strands[self._idle.pop()].wake()
 
     def withdraw(self, line: Line) -> None:
         """Forget the waiting frames of a session that has gone."""
-        with self._changed:
+        with self._lock:
             if line.jobs:
                 self._turns.remove(line)
             while line.jobs:
                 self._drop_oldest(line)
 
     def close(self) -> None:
-        with self._changed:
-            self._closed = True
-            self._changed.notify_all()
-        for thread in self._threads:
-            thread.join()
+        """Start no more batches."""
+        self._closed = True
 
-    def _run_lane(self) -> None:
-        try:
-            while self._run_batch():
-                pass
-        except DeviceError as error:
-            self._on_device_error(error)
-
-    def _run_batch(self) -> bool:
-        with self._changed:
-            while not (self._turns or self._closed):
-                self._changed.wait()
-            if self._closed:
+    def _run_lane(self, lane: int) -> bool:
+        """Run one batch, and return whether another is waiting."""
+        with self._lock:
+            if not self._stays_busy(lane):
                 return False
             engine = self._turns[0].engine
             batch = self._take(engine)
+        try:
+            self._run_batch(engine, batch)
+        except DeviceError as error:
+            self.close()
+            self._on_device_error(error)
+        with self._lock:
+            return self._stays_busy(lane)
+
+    def _stays_busy(self, lane: int) -> bool:
+        if self._turns and not self._closed:
+            return True
+        self._idle.append(lane)
+        return False
+
+    def _run_batch(self, engine: Engine, batch: list[tuple[Line, Job]]) -> None:
         jobs = [job for _, job in batch]
         size = sum(map(_bytes, jobs))
         began = monotonic()
@@ -123,7 +130,6 @@ class Batcher:
             job.input, job.inference_seconds = None, elapsed
             job.outcome = "invalid" if job.error else "ok"
             line.on_progress()
-        return True
 
     def _take(self, engine: Engine) -> list[tuple[Line, Job]]:
         """Take the frame whose turn it is, then others of its model and size, line by line."""
@@ -170,11 +176,16 @@ def _detect(engine: Engine, jobs: list[Job]) -> None:
         raise
     except Exception as error:
         if len(jobs) == 1:
-            log.exception("inference failed", extra={"size": [jobs[0].width, jobs[0].height]})
-            jobs[0].error = f"inference failed on this frame ({type(error).__name__})"
+            _fail(jobs[0], error)
         else:
             for job in jobs:
                 _detect(engine, [job])
     else:
         for job, candidates in zip(jobs, found, strict=True):
             job.candidates = candidates
+
+
+def _fail(job: Job, error: Exception) -> None:
+    log.error("inference failed", exc_info=error, extra={"size": [job.width, job.height]})
+    job.error = f"inference failed on this frame ({type(error).__name__})"
+    job.out_of_memory = isinstance(error, MemoryError)

@@ -42,7 +42,8 @@ class Detector:
     def handler(self) -> grpc.GenericRpcHandler:
         methods: dict[str, Any] = {
             "Stream": grpc.stream_stream_rpc_method_handler(self.stream),
-            "Detect": grpc.unary_unary_rpc_method_handler(self.detect),
+            # The same on the wire as unary, but a refusal comes before the frame is taken in.
+            "Detect": grpc.stream_unary_rpc_method_handler(self.detect),
             "ListModels": grpc.unary_unary_rpc_method_handler(self.list_models),
         }
         return grpc.method_handlers_generic_handler(SERVICE_NAME, methods)
@@ -64,8 +65,9 @@ class Detector:
                 finally:
                     reader.cancel()
 
-    async def detect(self, data: bytes, context: Context) -> bytes:
+    async def detect(self, _: object, context: Context) -> bytes:
         async with self._admitted("Detect", context) as name:
+            data = await self._first_message(context)
             request = parse_request(pb.DetectRequest, data, self._limits.frames_per_message)
             if request.frame.HasField("packet"):
                 raise invalid("Detect takes an image or raw pixels. Send video packets to Stream.")

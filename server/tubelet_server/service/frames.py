@@ -10,6 +10,7 @@ from tubelet.errors import InputError
 from tubelet.media import Decoded, PacketDecoder, decode_image
 from tubelet.v1 import detector_pb2 as pb
 from tubelet_server.engine import EngineInput
+from tubelet_server.engine.inputs import MAX_PROPOSALS
 from tubelet_server.service.job import Job
 from tubelet_server.service.plan import Plan
 from tubelet_server.service.refusal import exhausted
@@ -38,6 +39,8 @@ class FrameDecoder:
         skip: report the frame as dropped instead of decoding it.
         """
         began = monotonic()
+        if len(frame.proposals) > 4 * MAX_PROPOSALS:  # keep just enough to be rejected by
+            del frame.proposals[4 * MAX_PROPOSALS + 1 :]
         if frame.HasField("packet"):
             self._packets = self._packets or PacketDecoder(self._limits.pixels)
             decoded = self._packets.decode(frame, skip=skip)
@@ -97,6 +100,8 @@ class FrameDecoder:
 
     def _prepare(self, job: Job, rgb: NDArray[np.uint8], corners: NDArray[np.float32]) -> None:
         job.height, job.width = rgb.shape[:2]
+        if corners.size > 4 * MAX_PROPOSALS:
+            return job.reject(f"a frame may have at most {MAX_PROPOSALS:,} proposals")
         if corners.size % 4:
             return job.reject(f"proposals take four numbers each, but there are {corners.size}")
         job.input = EngineInput(rgb, corners.reshape(-1, 4) if corners.size else None)

@@ -27,10 +27,12 @@ class Job:
     outcome: Outcome | None = None
     candidates: Candidates | None = None
     error: str = ""
+    out_of_memory: bool = False  # the error is the server's, and no fault of the frame
 
     decode_seconds: float = 0.0
     inference_seconds: float = 0.0
     temporal_seconds: float = 0.0
+    held_bytes: int = 0  # while it is inside the look-ahead
     tracked: float = 0.0  # when the temporal stage had taken it in
 
     def reject(self, cause: str) -> None:

@@ -41,7 +41,7 @@ def _totals(shared: Shared, metrics: Metrics) -> Totals:
     return Totals(
         monotonic(),
         batcher.busy_seconds / batcher.lanes,
-        workers.busy_seconds / workers.count,
+        workers.busy_seconds / workers.cores,
         metrics.frame_count("ok"),
         metrics.frame_count("dropped"),
     )

@@ -35,6 +35,7 @@ class Metrics:
         self.load = Gauge("load", "Demand over capacity, in the last 15 s. 1 is full.", **own)
         self.queue_frames = Gauge("queue_frames", "Decoded frames waiting for the device.", **own)
         self.queue_bytes = Gauge("queue_bytes", "Size of all frames not yet inferred.", **own)
+        self.held_bytes = Gauge("held_bytes", "Estimated size of all look-aheads.", **own)
         self._sessions = Gauge("sessions", "Open sessions.", ["mode"], **own)
         self._calls = Counter("calls", "Ended calls, by status.", ["method", "code"], **own)
         self._frames = Counter("frames", "Answered frames.", ["model", "mode", "outcome"], **own)

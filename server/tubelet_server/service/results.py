@@ -5,11 +5,16 @@ from time import monotonic
 
 from tubelet.errors import InputError
 from tubelet.v1 import detector_pb2 as pb
+from tubelet_server.service.budget import Budget
 from tubelet_server.service.job import Job
 from tubelet_server.service.metrics import SessionMetrics
 from tubelet_server.service.plan import Plan
-from tubelet_server.service.refusal import exhausted
+from tubelet_server.service.refusal import exhausted, unavailable
 from tubelet_server.temporal import Observation, Tracked
+from tubelet_server.temporal.settings import DEFAULT_LOOKAHEAD
+
+# About what a frame inside a look-ahead costs: itself, and each of its candidate boxes.
+_FRAME_BYTES, _BOX_BYTES = 1024, 32
 
 _STATUSES = {
     "ok": pb.FRAME_STATUS_OK,
@@ -25,13 +30,16 @@ class Answerer:
     results as one response without encoding anything.
     """
 
-    def __init__(self, plan: Plan, metrics: SessionMetrics) -> None:
+    def __init__(self, plan: Plan, metrics: SessionMetrics, budget: Budget) -> None:
         self.held: deque[Job] = deque()  # inside the look-ahead
         self._stage = plan.stage
         self._metrics = metrics
+        self._budget = budget
 
     def push(self, job: Job) -> list[bytes]:
         assert job.outcome
+        if job.out_of_memory:  # an answer of "invalid" would lose a good frame for ever
+            raise unavailable(f"the device has too little free memory for frame {job.number}")
         began = monotonic()
         observation = Observation(
             time=job.time,
@@ -44,10 +52,18 @@ class Answerer:
             released = self._stage.push(observation)
         except InputError as fault:
             raise exhausted(str(fault)) from fault
-        job.candidates = None
+        boxes = len(job.candidates.scores) if job.candidates else 0
+        job.candidates, job.held_bytes = None, _FRAME_BYTES + boxes * _BOX_BYTES
+        self._budget.add(job.held_bytes)
         job.tracked = monotonic()
         job.temporal_seconds = job.tracked - began
         self.held.append(job)
+        # Only a long look-ahead that is still filling gives way. Other sessions go on.
+        if not released and self._budget.full and len(self.held) > DEFAULT_LOOKAHEAD:
+            raise exhausted(
+                f"the server cannot hold a look-ahead past frame {job.number} (--max-held-mb). "
+                "Use a shorter one."
+            )
         return [self._answer(tracked, job.tracked) for tracked in released]
 
     def flush(self) -> list[bytes]:
@@ -55,8 +71,13 @@ class Answerer:
         now = monotonic()
         return [self._answer(tracked, now) for tracked in released]
 
+    def close(self) -> None:
+        self._budget.free(sum(job.held_bytes for job in self.held))
+        self.held.clear()
+
     def _answer(self, tracked: Tracked, now: float) -> bytes:
         job = self.held.popleft()
+        self._budget.free(job.held_bytes)
         assert job.outcome
         work = job.decode_seconds + job.inference_seconds + job.temporal_seconds
         timing = {

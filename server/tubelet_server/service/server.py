@@ -4,8 +4,9 @@ import asyncio
 import logging
 import threading
 from collections.abc import Iterator
-from concurrent.futures import Future, InvalidStateError, wait
-from contextlib import ExitStack, closing, contextmanager, suppress
+from concurrent.futures import Future, InvalidStateError, ThreadPoolExecutor, wait
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 
 import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
@@ -73,9 +74,12 @@ class Server:
         self._credentials = tls_credentials(settings.access)
         token_file = settings.access.token_file
         self._tokens = read_tokens(token_file) if token_file else None
+        paths = _model_paths(settings)
 
-        engines = _load(settings, resources)
-        warm_up()
+        with ThreadPoolExecutor(1, "warm-up") as background:
+            temporal = background.submit(warm_up)
+            engines = [self._load(path, resources) for path in paths]
+            temporal.result()
         self._metrics = Metrics(engines, settings.limits.cameras)
         self._shared = self._start_threads(engines, resources)
 
@@ -115,19 +119,30 @@ class Server:
     def _is_healthy(self) -> bool:
         return not self._stopping.done()
 
+    def _load(self, path: Path, resources: ExitStack) -> Engine:
+        model = read_model(path)
+        engine = Engine(model, self._settings.device, self._settings.cpu_cores)
+        # On a dead device, closing would fail too, and hide the cause.
+        resources.callback(lambda: self._failure or engine.close())
+        facts = {"model": model.name, "sha256": model.sha256, "device": engine.device}
+        log.info("model loaded", extra=facts | {"fallback": engine.fallback})
+        return engine
+
     def _start_threads(self, engines: list[Engine], resources: ExitStack) -> Shared:
         limits, metrics = self._settings.limits, self._metrics
         as_sent, decoded = (Budget(limits.queued_mb * MEGABYTE // 2) for _ in range(2))
-        workers = resources.enter_context(
-            closing(Workers(max(self._settings.cpu_cores or CORES, 2)))
-        )
-        batcher = Batcher(engines, decoded, metrics.batch_ran, self._on_device_error)
+        held = Budget(limits.held_mb * MEGABYTE)
+        lanes = min(engine.lanes for engine in engines)
+        workers = Workers(max(self._settings.cpu_cores or CORES, 2), lanes)
+        resources.callback(workers.close)
+        batcher = Batcher(engines, workers, decoded, metrics.batch_ran, self._on_device_error)
         resources.callback(batcher.close)
         metrics.ready.set_function(self._is_healthy)
         metrics.queue_frames.set_function(lambda: batcher.waiting)
         metrics.queue_bytes.set_function(lambda: as_sent.used + decoded.used)
+        metrics.held_bytes.set_function(lambda: held.used)
         by_name = {engine.model.name: engine for engine in engines}
-        return Shared(by_name, limits, workers, batcher, as_sent)
+        return Shared(by_name, limits, workers, batcher, as_sent, held)
 
     def _on_device_error(self, error: DeviceError) -> None:
         # A lost CUDA context cannot be won back within the process. Clients resume elsewhere.
@@ -198,20 +213,12 @@ class Server:
             await asyncio.wait([stopped], timeout=_GOODBYE_SECONDS)
 
 
-def _load(settings: ServerSettings, resources: ExitStack) -> list[Engine]:
+def _model_paths(settings: ServerSettings) -> tuple[Path, ...]:
     paths = settings.models or (STARTER_MODEL,)
     names = [path.stem for path in paths]
     if twice := {name for name in names if names.count(name) > 1}:
         raise InputError(f"two models are named {min(twice)}. Rename one of the files.")
-    engines = []
-    for path in paths:
-        engine = Engine(read_model(path), settings.device, settings.cpu_cores)
-        resources.callback(engine.close)
-        model = engine.model
-        facts = {"model": model.name, "sha256": model.sha256, "device": engine.device}
-        log.info("model loaded", extra=facts | {"fallback": engine.fallback})
-        engines.append(engine)
-    return engines
+    return paths
 
 
 def transport_options(limits: Limits) -> list[tuple[str, int]]:

@@ -2,9 +2,9 @@
 
     inbox -> decoder -> batcher and engine -> temporal stage -> outbox
 
-The event loop fills the inbox and empties the outbox. All between happens in `_step`, on a worker
-thread, except inference. Each queue is bounded by holding back the stage before it, and in the
-end by not reading from the client.
+The event loop fills the inbox and empties the outbox. All between happens on worker threads, in
+`_step` or the batcher. Each queue is bounded by holding back the stage before it, and in the end
+by not reading from the client.
 """
 
 import asyncio
@@ -52,6 +52,7 @@ class Shared:
     workers: Workers
     batcher: Batcher
     inbox_budget: Budget
+    held_budget: Budget
 
 
 class _Arrival(NamedTuple):
@@ -75,7 +76,7 @@ class Session:
         self._jobs: deque[Job] = deque()  # decoded, in order, up to the temporal stage
         self._outbox: deque[bytes] = deque()
         self._decoder = FrameDecoder(plan, shared.limits)
-        self._answerer = Answerer(plan, metrics)
+        self._answerer = Answerer(plan, metrics, shared.held_budget)
         self._strand = Strand(shared.workers, self._step)
         self._line = Line(plan.engine, plan.live, self._strand.wake)
         self._loop = asyncio.get_running_loop()
@@ -177,6 +178,7 @@ class Session:
         """Answer the frames that are ready, and decode one more. Return whether more is to do."""
         if self._abandoned:
             self._discard()
+            self._answerer.close()
             self._strand.retire()
         if self._abandoned or self._finished:
             return False
@@ -198,7 +200,8 @@ class Session:
             self._empty_inbox()
             ended = True
         elif self._inbox:
-            return self._decode_next()
+            # A frame that is left with the batcher wakes the strand when it is done.
+            return self._decode_next() and not self._waits_for_batcher()
         # After a refusal, a video decoder's last frames may have gaps between them: B-frames that
         # were never read. They stay unanswered, so that the client can resume after its last one.
         if ended and not self.refusal and self._queue(self._decoder.flush):
@@ -208,6 +211,9 @@ class Session:
             self._outbox.extend(self._answerer.flush())
             self._finished = ended
         return False
+
+    def _waits_for_batcher(self) -> bool:
+        return bool(self._jobs) and not (self._jobs[0].outcome or self._inbox or self._ended)
 
     def _answer_ready(self) -> None:
         try:

@@ -14,6 +14,7 @@ class Limits:
     sessions: int = 512  # a Detect call counts as one while it runs
     queued_mb: int = 2048  # across the server: half for frames as sent, half for decoded ones
     lookahead: int = 3000  # frames
+    held_mb: int = 4096  # across the server: the boxes of frames inside a look-ahead
     input_sizes: int = 128  # in one session, after resizing and padding
     idle_seconds: int = 300
     cameras: int = 1024  # values of the `camera` metric label
