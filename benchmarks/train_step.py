@@ -22,9 +22,10 @@ from tubelet_export.data.batches import collate
 from tubelet_export.model.from_torchvision import from_torchvision
 from tubelet_export.model.networks import network_name
 from tubelet_export.model.pretrained import USUAL_CLASSIFIERS, load_classifier
-from tubelet_export.train.learner import Learner, chosen_precision
+from tubelet_export.train.learner import Learner
 from tubelet_export.train.losses import LossSettings
 from tubelet_export.train.objective import Objective
+from tubelet_export.train.precision import chosen_precision
 from tubelet_export.train.schedule import ScheduleSettings, phases
 from tubelet_export.train.start import ModelSettings, frozen_layers
 from tubelet_export.train.team import join_team
@@ -90,7 +91,9 @@ def _ours(model, examples, precision, regions, team) -> Callable[[], torch.Tenso
     schedule = ScheduleSettings(learning_rate=_RATE, precision=precision)
     losses = LossSettings(regions_per_image=regions)
     (phase,) = phases(schedule, has_rpn=True)
-    objective = Objective(from_torchvision(model), None, phase, ModelSettings(), losses)
+    detector = from_torchvision(model)
+    frozen = frozen_layers(detector.backbone, detector.info.architecture, ModelSettings())
+    objective = Objective(detector, None, phase, frozen, losses)
     learner = Learner(objective, schedule, team)
     return lambda: learner.step(collate(examples, 32), 0)["head_class"]
 

@@ -1,7 +1,6 @@
 """`tubelet propose`."""
 
 import os
-import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -57,17 +56,17 @@ def propose(
         with needs_extra("export"):
             from tubelet_export.model.hints import Hints
             from tubelet_export.propose.network import NetworkProposer
-        hints = Hints(min_size=min_size, max_size=max_size, proposals=count)
-        proposer, threads = NetworkProposer(rpn, hints), 1  # torch has threads of its own
+        hints = Hints(min_size=min_size, max_size=max_size)
+        proposer, threads = NetworkProposer(rpn, hints, count), 1  # torch has threads of its own
 
     faults = 0
-    with open_writer(out) as writer, showing_progress(out is not None) as bars:
+    with open_writer(out) as writer, showing_progress(out is None) as bars:
         for source in found:
             for result in proposed(source.frames(), proposer, threads):
                 writer.write(result)
                 bars.advance(source)
                 if result.error:
                     faults += 1
-                    print(f"warning: {result.error}", file=sys.stderr)
+                    bars.say(f"warning: {result.error}")
             bars.end(source)
     raise Exit(1 if faults else 0)

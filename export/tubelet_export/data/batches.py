@@ -1,7 +1,7 @@
 """Padded batches, so that a step needs no loop over its images."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Generator
 from typing import NamedTuple
 
 import numpy as np
@@ -90,7 +90,7 @@ class Batches(TorchDataset[Batch]):
             examples = [mosaic(examples[first : first + 4], side, random) for first in fours]
         return collate(examples, self._preprocessing.size_divisor)
 
-    def load(self, numbers: range, workers: int, pinned: bool) -> Iterator[Batch]:
+    def load(self, numbers: range, workers: int, pinned: bool) -> Generator[Batch, None, None]:
         yield from DataLoader(
             self,
             batch_size=None,

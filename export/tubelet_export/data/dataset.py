@@ -100,7 +100,9 @@ def _only(classes: tuple[str, ...], frame: LabelledFrame) -> LabelledFrame:
     if kept.all():
         return frame
     columns = {
-        name: value[kept] for name, value in vars(frame).items() if isinstance(value, np.ndarray)
+        name: value[kept]
+        for name, value in vars(frame).items()
+        if isinstance(value, np.ndarray) and name != "bystanders"  # which has rows of its own
     }
     return replace(frame, **columns)
 
@@ -112,14 +114,18 @@ def _spread(frames: list[LabelledFrame], most: int) -> list[LabelledFrame]:
 
 def _summary(training: list[LabelledFrame], held: list[LabelledFrame]) -> list[str]:
     def size(frames: list[LabelledFrame]) -> str:
-        if all(frame.frame is None for frame in frames):
-            return f"{len(frames):,} image(s)"
-        return f"{len(frames):,} frame(s) of {len(clips_of(frames)):,} clip(s)"
+        clips = len(clips_of(frames))
+        if clips == len(frames):
+            return f"{clips:,} image(s)"
+        return f"{len(frames):,} frames of {clips:,} clip(s)"
 
     boxes = Counter(name for frame in training for name in taught_labels(frame))
     counts = some([f"{name} {count:,}" for name, count in boxes.most_common()], 30)
+    # A frame that nobody labelled looks like one without objects, so the user sees their number.
+    empty = sum(not len(frame.boxes) for frame in training)
+    background = f"; {empty:,} have no box, and are taught as background" if empty else ""
     return [
-        f"training on {size(training)}, with boxes of {counts}",
+        f"training on {size(training)}, with boxes of {counts}{background}",
         f"validating on {size(held)}"
         if held
         else "no validation: no clip is held out. Give other labelled frames to --val for a mAP",

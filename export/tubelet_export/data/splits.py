@@ -10,15 +10,24 @@ from tubelet.formats import LabelledFrame, yolo
 
 # MOT17 has each video three times, once for each set of public detections.
 _MOT17_COPY = re.compile(r"(?<=^MOT17-\d\d)-(DPM|FRCNN|SDP)$")
+# Formats without clips hold a video's frames as stills, named by CVAT or by Roboflow.
+_FRAME_OF_VIDEO = re.compile(r"(.*\bframe_|.*_(?:mp4|mov|avi|mkv|webm)-)\d+[._]", re.IGNORECASE)
 
 
 def clips_of(frames: list[LabelledFrame]) -> dict[str, list[int]]:
-    """Return the rows of each clip. A still is a clip of its own."""
+    """Return the rows of each clip. A still is a clip of its own, unless its name tells of one."""
     clips = defaultdict(list)
     for row, frame in enumerate(frames):
-        name = str(frame.image) if frame.frame is None else _MOT17_COPY.sub("", frame.source)
-        clips[name].append(row)
+        clips[_clip_name(frame)].append(row)
     return dict(clips)
+
+
+def _clip_name(frame: LabelledFrame) -> str:
+    if frame.frame is not None:
+        return _MOT17_COPY.sub("", frame.source)
+    image = frame.image or Path(frame.source)
+    video = _FRAME_OF_VIDEO.match(image.name)
+    return str(image.with_name(f"{video[1]}*") if video else image)
 
 
 def names_validation(data: Path) -> bool:

@@ -38,8 +38,10 @@ def load_checkpoint(checkpoint: str | Path, hints: Hints) -> Loaded:
         assumed = []
     else:
         path = Path(checkpoint)
+        if path.suffix.lower() == ".onnx":
+            raise ModelError(f"{path} is a model file. Give the checkpoint that it came from.")
         saved = load_tensors(path)
-        if is_tubelet_checkpoint(saved):
+        if is_tubelet_checkpoint(saved, path):
             return Loaded(overridden(restore_detector(saved, path), hints, str(path)), None, [])
         model, name, assumed = _from_weights(find_weights(saved, path), hints, path)
     outputs = model.roi_heads.box_predictor.cls_score.out_features

@@ -22,6 +22,7 @@ def roi_pool(features: list[Tensor], regions: Tensor, settings: Pooling) -> Tens
         pooled = roi_align(features, boxes, owners, _levels(boxes, settings), settings)
         return pooled.unflatten(0, (frames, count))
     rows = torch.cat([owners[:, None].to(regions), regions.flatten(0, 1)], dim=1)
+    features = [feature.to(regions.dtype) for feature in features]  # half precision moves corners
     pool = _max_pool if settings.mode == "max" else _adaptive_align
     if len(features) == 1:
         pooled = pool(features[0], rows, settings.strides[0], settings)

@@ -101,7 +101,11 @@ class RegionProposer(nn.Module):
         boxes = torch.where(scores[:, None] > NO_SCORE, boxes.detach().reshape(-1, 4), unit)
         groups = torch.arange(frames * levels * keep, device=boxes.device) // keep
         winners = batched_nms(boxes, scores, groups, self.settings.nms_iou)
-        kept = torch.full_like(scores, NO_SCORE).scatter(0, winners, scores[winners])
-        best, index = kept.reshape(frames, -1).topk(self.settings.count)
-        proposals = boxes.reshape(frames, -1, 4).gather(1, index[..., None].expand(-1, -1, 4))
+        kept = torch.zeros_like(scores, dtype=torch.bool).index_fill_(0, winners, True)
+        return self.best(boxes.reshape(frames, -1, 4), logits, kept.reshape(logits.shape))
+
+    def best(self, boxes: Tensor, logits: Tensor, kept: Tensor) -> Tensor:
+        """Return each frame's best `count` boxes of those that NMS has `kept` (B, L, K)."""
+        best, index = logits.detach().where(kept, NO_SCORE).flatten(1).topk(self.settings.count)
+        proposals = boxes.flatten(1, -2).gather(1, index[..., None].expand(-1, -1, 4))
         return torch.where(best[..., None] > NO_SCORE, proposals, 0)

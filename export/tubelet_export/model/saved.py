@@ -39,27 +39,29 @@ def save_detector(detector: Detector, path: Path, **extras: Any) -> None:
         os.fsync(file.fileno())
 
 
-def is_tubelet_checkpoint(saved: Any) -> bool:
-    return isinstance(saved, Mapping) and _VERSION_KEY in saved
+def is_tubelet_checkpoint(saved: Any, path: Path) -> bool:
+    """Raises ModelError for one of a newer format, before any of it can be misread."""
+    if not isinstance(saved, Mapping) or _VERSION_KEY not in saved:
+        return False
+    version = saved[_VERSION_KEY]
+    if not isinstance(version, int) or version > FORMAT_VERSION:
+        raise ModelError(
+            f"{path} has checkpoint format {version}, but this Tubelet reads up to "
+            f"{FORMAT_VERSION}. Upgrade Tubelet."
+        )
+    return True
 
 
 def restore_detector(saved: Mapping[str, Any], path: Path, resuming: bool = False) -> Detector:
     """Build the detector, in eval mode, from what `load_tensors` returned."""
+    if saved.get("unusable") and not resuming:
+        raise ModelError(f"{path} cannot detect yet: {saved['unusable']}")
     try:
-        if saved[_VERSION_KEY] > FORMAT_VERSION:
-            raise ModelError(
-                f"{path} has checkpoint format {saved[_VERSION_KEY]}, but this Tubelet reads up "
-                f"to {FORMAT_VERSION}. Upgrade Tubelet."
-            )
-        if saved.get("unusable") and not resuming:
-            raise ModelError(f"{path} cannot detect yet: {saved['unusable']}")
         detector = _build(saved["detector"])
         detector.load_state_dict(saved["weights"])
-    except ModelError:
-        raise
     except (KeyError, RuntimeError, TypeError, ValueError) as error:
         reason = " ".join(repr(error).split())[:200]
-        raise ModelError(f"{path} is corrupt: it does not fit its description ({reason})") from error
+        raise ModelError(f"{path} is corrupt ({reason})") from error
     return detector.eval()
 
 

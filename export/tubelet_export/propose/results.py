@@ -25,7 +25,9 @@ def proposed(frames: Iterable[SourceFrame], proposer: Proposer, threads: int) ->
             return Result(*place, 0, 0, Detections.of(), "invalid", str(error))
         boxes = proposer(frame.rgb)
         ranks = np.arange(1, len(boxes) + 1)
-        return Result(*place, width, height, Detections.of(boxes, 1 / ranks, ["object"] * len(ranks)))
+        return Result(
+            *place, width, height, Detections.of(boxes, 1 / ranks, ["object"] * len(ranks))
+        )
 
     running: deque[Future[Result]] = deque()
     with ThreadPoolExecutor(threads) as pool:

@@ -1,7 +1,7 @@
 """Selective search (Uijlings et al., 2013), by OpenCV's contrib build.
 
 Every OpenCV wheel installs into the one folder `cv2`, and trackeval brings the build that has no
-selective search. So the contrib build is kept in a folder of its own, where neither harms the other.
+selective search. So the contrib build has a folder of its own, where neither harms the other.
 """
 
 import shlex

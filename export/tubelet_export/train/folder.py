@@ -53,7 +53,7 @@ class RunFolder:
         saved = load_tensors(self.last) if self.last.exists() else None
         if saved is None and not self.best.exists():
             return None
-        if saved is None or not is_tubelet_checkpoint(saved) or "run" not in saved:
+        if saved is None or not is_tubelet_checkpoint(saved, self.last) or "run" not in saved:
             raise InputError(f"{self.path} holds a checkpoint, but no run to resume. {_ELSEWHERE}")
         before, now = saved["run"]["recipe"], recipe.lasting()
         free = {"precision"}

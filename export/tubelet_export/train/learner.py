@@ -9,19 +9,9 @@ from torch.nn.parallel import DistributedDataParallel
 
 from tubelet_export.data.batches import Batch
 from tubelet_export.train.objective import Objective
+from tubelet_export.train.precision import chosen_precision, computing_in
 from tubelet_export.train.schedule import ScheduleSettings, learning_rate
 from tubelet_export.train.team import Team
-
-_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
-
-
-def chosen_precision(asked: str, device: torch.device) -> str:
-    """With "auto", half precision wherever the hardware has it."""
-    if asked != "auto":
-        return asked
-    if device.type == "cuda":
-        return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
-    return "bf16" if torch.cpu._is_avx512_bf16_supported() else "fp32"
 
 
 class Learner:
@@ -34,8 +24,8 @@ class Learner:
             self._model = DistributedDataParallel(objective, static_graph=True)
         self._weights = [weight for weight in objective.parameters() if weight.requires_grad]
         self._optimizer = _optimizer(self._weights, settings)
-        self._type = _TYPES[chosen_precision(settings.precision, team.device)]
-        self._scaler = torch.GradScaler(team.device.type, enabled=self._type == torch.float16)
+        self._precision = chosen_precision(settings.precision, team.device)
+        self._scaler = torch.GradScaler(team.device.type, enabled=self._precision == "fp16")
 
     def step(self, batch: Batch, step: int) -> dict[str, Tensor]:
         """Learn from a batch. The losses stay on the device, since reading one waits for it."""
@@ -45,7 +35,7 @@ class Learner:
         torch.manual_seed(int(seeds.generate_state(1)[0]))
         for group in self._optimizer.param_groups:
             group["lr"] = learning_rate(settings, self.objective.phase, step)
-        with torch.autocast(device.type, self._type, enabled=self._type != torch.float32):
+        with computing_in(self._precision, device):
             losses = self._model(batch.to(device))
         self._scaler.scale(torch.stack(list(losses.values())).sum()).backward()
         self._scaler.unscale_(self._optimizer)

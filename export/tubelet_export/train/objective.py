@@ -1,5 +1,6 @@
 """From a batch to its losses, for one phase of a schedule."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import torch
@@ -9,9 +10,9 @@ from tubelet_export.data.batches import Batch
 from tubelet_export.model.detector import Detector
 from tubelet_export.model.frames import Frames
 from tubelet_export.model.rpn import RegionProposer
+from tubelet_export.train.dense_nms import dense_nms
 from tubelet_export.train.losses import LossSettings, head_losses, rpn_losses
 from tubelet_export.train.schedule import Phase
-from tubelet_export.train.start import ModelSettings, frozen_layers
 from tubelet_export.train.targets import ANCHORS, REGIONS, choose_targets
 
 
@@ -23,10 +24,14 @@ class Objective(nn.Module):
         detector: Detector,
         rpn_backbone: nn.Module | None,
         phase: Phase,
-        model: ModelSettings,
+        frozen: Sequence[nn.Module],
         settings: LossSettings,
     ) -> None:
-        """rpn_backbone: the RPN's own convolutions, for a phase in which it has them."""
+        """Set which parts learn.
+
+        rpn_backbone: the RPN's own convolutions, for a phase in which it has them.
+        frozen: the layers that learn in no phase.
+        """
         super().__init__()
         self.detector = self.proposer = detector
         if phase.separate:
@@ -38,7 +43,7 @@ class Objective(nn.Module):
             usual, count = detector.rpn.settings, settings.training_proposals
             generous = replace(usual, before_nms=max(usual.before_nms, count), after_nms=count)
             self.rpn = RegionProposer(detector.rpn.head, generous)
-        self.phase, self.model, self.settings = phase, model, settings
+        self.phase, self.settings, self._frozen = phase, settings, tuple(frozen)
         scaling = detector.info.preprocessing
         colours = 255 * torch.tensor([scaling.mean, scaling.std])[..., None, None]
         self.register_buffer("colours", colours, persistent=False)
@@ -55,7 +60,7 @@ class Objective(nn.Module):
         ):
             if part is not None and learns:
                 part.train().requires_grad_(True)
-        for layer in frozen_layers(backbone, self.detector.info.architecture, self.model):
+        for layer in self._frozen:
             layer.eval().requires_grad_(False)
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
@@ -68,8 +73,7 @@ class Objective(nn.Module):
             if self.phase.rpn:
                 losses |= self._rpn_losses(self.rpn, predictions, features, frames, batch)
             if self.phase.head:
-                with torch.no_grad():
-                    proposals = self.rpn.suppress(*self.rpn.rank(predictions, features, frames))
+                proposals = _proposals(self.rpn, predictions, features, frames)
         if self.phase.head:
             if self.phase.separate:
                 features = self.detector.features(frames.pixels)
@@ -114,3 +118,16 @@ class Objective(nn.Module):
         head = self.detector.head
         logits, offsets = head.predict(head.flatten(self.detector.pool(features, targets.regions)))
         return head_losses(logits, offsets, targets, head.box_weights, self.settings)
+
+
+@torch.no_grad()
+def _proposals(
+    rpn: RegionProposer,
+    predictions: list[tuple[Tensor, Tensor]],
+    features: list[Tensor],
+    frames: Frames,
+) -> Tensor:
+    boxes, logits = rpn.rank(predictions, features, frames)
+    if boxes.is_cpu:  # where nothing waits, and greedy NMS is far less work
+        return rpn.suppress(boxes, logits)
+    return rpn.best(boxes, logits, dense_nms(boxes, logits, rpn.settings.nms_iou))

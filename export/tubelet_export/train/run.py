@@ -14,7 +14,7 @@ from tubelet_export.model.detector import Detector
 from tubelet_export.model.saved import restore_detector
 from tubelet_export.train.folder import Position, RunFolder
 from tubelet_export.train.journal import Journal
-from tubelet_export.train.learner import chosen_precision
+from tubelet_export.train.precision import chosen_precision
 from tubelet_export.train.recipe import Recipe
 from tubelet_export.train.start import starting_detector
 from tubelet_export.train.team import join_team

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import torch
 from pydantic import Field
@@ -35,8 +35,9 @@ class ModelSettings:
     init_classes: str | None = None  # a file with the names of its classes, if it has none
     min_size: _Side | None = None
     max_size: _Side | None = None
-    anchor_sizes: tuple[_Positive, ...] | None = None
+    anchor_sizes: tuple[_Positive, ...] | tuple[tuple[_Positive, ...], ...] | None = None
     aspect_ratios: tuple[_Positive, ...] | None = None
+    norm_eps: Annotated[float, Field(ge=0, le=1)] | None = None
     head_width: Annotated[int, Field(ge=8, le=8192)] | None = None
     svd: tuple[int | str, ...] = ()  # a rank, or "off", for each fully connected layer
     frozen_stages: Annotated[int, Field(ge=0, le=5)] | None = None  # 2, or 0 with random weights
@@ -44,7 +45,7 @@ class ModelSettings:
 
     @property
     def classifier(self) -> str | None:
-        if self.init is not None or str(self.pretrained).lower() == _NO_CLASSIFIER:
+        if self.init is not None or (self.pretrained or "").lower() == _NO_CLASSIFIER:
             return None
         return self.pretrained or USUAL_CLASSIFIERS.get(self.network)
 
@@ -57,10 +58,14 @@ def starting_detector(
     settings: ModelSettings, classes: tuple[str, ...], needs_proposals: bool
 ) -> tuple[Detector, list[str]]:
     """Return the detector, and lines that tell the user where its weights came from."""
+    # A list for each level, or numbers that make one list.
+    sizes: list[Any] = list(settings.anchor_sizes or ())
+    groups = sizes if sizes and isinstance(sizes[0], tuple) else [sizes]
     hints = Hints(
         min_size=settings.min_size,
         max_size=settings.max_size,
-        anchor_sizes=settings.anchor_sizes and [settings.anchor_sizes],
+        anchor_sizes=groups if sizes else None,
+        norm_eps=settings.norm_eps,
         aspect_ratios=settings.aspect_ratios,
     )
     if settings.init is None:
@@ -111,6 +116,8 @@ def _from_classifier(
 def _from_detector(
     checkpoint: str, settings: ModelSettings, hints: Hints, classes: tuple[str, ...]
 ) -> tuple[Detector, list[str]]:
+    if settings.pretrained is not None:
+        raise InputError("give either --init or --pretrained: a detector brings its own backbone")
     hints = replace(
         hints,
         architecture=settings.architecture and settings.network,

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from tubelet_export.data.augment import IGNORED
 from tubelet_export.model import box_coding
+from tubelet_export.train.overlaps import overlaps
 
 BACKGROUND = 0
 
@@ -55,25 +56,22 @@ def choose_targets(
 @torch.no_grad()
 def match(regions: Tensor, boxes: Tensor, classes: Tensor, rule: Rule) -> tuple[Tensor, Tensor]:
     """Return each region's class (B, N), and the row of the true box that it overlaps most."""
-    left, top, right, bottom = regions.transpose(1, 2).contiguous()[:, :, None].unbind(1)
-    areas = (right - left) * (bottom - top)  # (B, 1, N)
+    width, height = (regions[:, None, :, 2:] - regions[:, None, :, :2]).unbind(3)
+    areas = width * height  # (B, 1, N)
     best = regions.new_zeros(regions.shape[:2])
     partners = torch.zeros_like(best, dtype=torch.int64)
     claimed = torch.zeros_like(best, dtype=torch.bool)
     doubtful = torch.zeros_like(claimed)
     for first in range(0, boxes.shape[1], _TRUE_BOXES_AT_ONCE):
         some = slice(first, first + _TRUE_BOXES_AT_ONCE)
-        x1, y1, x2, y2 = boxes[:, some, :, None].unbind(2)
         kinds = classes[:, some, None]
-        shared = (torch.minimum(x2, right) - torch.maximum(x1, left)).clamp_(min=0)
-        shared *= (torch.minimum(y2, bottom) - torch.maximum(y1, top)).clamp_(min=0)
-        overlaps = shared / ((x2 - x1) * (y2 - y1) + areas - shared).clamp_(min=1e-9)
-        near = (overlaps >= _IGNORED_IOU) | (shared > _IGNORED_INSIDE * areas)
+        iou, shared = overlaps(boxes[:, some], regions)
+        near = (iou >= _IGNORED_IOU) | (shared > _IGNORED_INSIDE * areas)
         doubtful |= (near & (kinds == IGNORED)).any(dim=1)
-        overlaps *= kinds > 0
+        iou *= kinds > 0
         if rule.best_is_positive:
-            claimed |= (overlaps >= overlaps.amax(dim=2, keepdim=True).clamp_(min=1e-9)).any(dim=1)
-        highest, rows = overlaps.max(dim=1)
+            claimed |= (iou >= iou.amax(dim=2, keepdim=True).clamp_(min=1e-9)).any(dim=1)
+        highest, rows = iou.max(dim=1)
         partners = torch.where(highest > best, rows + first, partners)
         best = torch.maximum(best, highest)
     negative = (best < rule.negative_iou) & ~doubtful

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, distributed, nn
 
-from tubelet.errors import DeviceError
+from tubelet.errors import DeviceError, TubeletError
 
 Value = TypeVar("Value")
 
@@ -29,11 +29,20 @@ class Team:
         return self.rank == 0
 
     def from_leader(self, work: Callable[[], Value]) -> Value:
-        """Do the work once, and give everyone its result. If it fails, torchrun ends the rest."""
-        result: list[Any] = [work() if self.leads else None]
-        if self.size > 1:
-            distributed.broadcast_object_list(result)
-        return result[0]
+        """Do the work once, and give everyone its result, or its refusal."""
+        if self.size == 1:
+            return work()
+        outcome: list[Any] = [None, None]
+        if self.leads:
+            try:
+                outcome[0] = work()
+            except TubeletError as error:
+                outcome[1] = str(error)
+        distributed.broadcast_object_list(outcome)
+        result, refusal = outcome
+        if refusal is not None:
+            raise TubeletError(refusal)
+        return result
 
     def mean(self, values: Tensor) -> Tensor:
         if self.size > 1:

@@ -1,7 +1,7 @@
 """The training loop: step, look at the losses, validate, save, and stop when asked."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from contextlib import closing
 from copy import deepcopy
 from dataclasses import asdict
@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from tubelet.errors import TubeletError
-from tubelet_export.data.batches import Batches
+from tubelet_export.data.batches import Batch, Batches
 from tubelet_export.data.dataset import Dataset
 from tubelet_export.evaluate import evaluate
 from tubelet_export.model.detector import Detector
@@ -23,6 +23,7 @@ from tubelet_export.train.learner import Learner
 from tubelet_export.train.objective import Objective
 from tubelet_export.train.recipe import Recipe
 from tubelet_export.train.schedule import Phase, learning_rate, phases
+from tubelet_export.train.start import frozen_layers
 from tubelet_export.train.team import Team
 from tubelet_export.train.validation import detect_frames
 
@@ -49,6 +50,12 @@ class Trainer:
         self._digest = dataset.digest()
         self._phases = phases(recipe.schedule, detector.rpn is not None)
         self._rpn_backbone = deepcopy(detector.backbone) if self._phases[0].separate else None
+        self._frozen = [
+            layer
+            for backbone in (detector.backbone, self._rpn_backbone)
+            if backbone is not None
+            for layer in frozen_layers(backbone, detector.info.architecture, recipe.model)
+        ]
         self._learner_state: dict[str, Any] | None = None  # of a run that is being resumed
         self._saved_step, self._saved_time = 0, monotonic()
         last, times = self._phases[-1].steps, recipe.run.validations
@@ -76,7 +83,7 @@ class Trainer:
 
     def _run_phase(self, phase: Phase, interrupted: Callable[[], bool]) -> bool:
         recipe, team, position = self._recipe, self._team, self.position
-        objective = Objective(self._detector, self._rpn_backbone, phase, recipe.model, recipe.loss)
+        objective = Objective(self._detector, self._rpn_backbone, phase, self._frozen, recipe.loss)
         learner = Learner(objective, recipe.schedule, team)
         if self._learner_state is not None and position.step > phase.steps.start:
             learner.restore(self._learner_state)
@@ -101,7 +108,7 @@ class Trainer:
                     return False
         return True
 
-    def _batches(self, phase: Phase) -> Any:
+    def _batches(self, phase: Phase) -> Generator[Batch, None, None]:
         recipe, team = self._recipe, self._team
         schedule, on_gpu = recipe.schedule, team.device.type == "cuda"
         batches = Batches(
@@ -137,7 +144,7 @@ class Trainer:
         return DivergedError(
             f"training diverged: {symptom} at step {step}, with a learning rate of {rate:.2g}. "
             f"{kept if self._saved_step else 'Nothing was saved'}. "
-            "Start again with a lower --learning-rate, or with --set precision=fp32."
+            "Use a lower --learning-rate, with another --out."
         )
 
     def _validate_if_due(self, learner: Learner, interrupted: Callable[[], bool]) -> bool:
