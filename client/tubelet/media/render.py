@@ -19,7 +19,8 @@ from tubelet.media.images import Pixels
 
 _TICKS = 90_000  # a second
 # Without B-frames, packets come out in display order, so each one's duration can be set.
-_X264 = {"preset": "superfast", "crf": "22", "bf": "0"}
+# The fastest preset leaves out deblocking and CABAC, which are cheap, and give a better picture.
+_X264 = {"preset": "ultrafast", "crf": "22", "bf": "0", "x264-params": "deblock=0,0:cabac=1"}
 
 
 class Renderer:
