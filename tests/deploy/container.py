@@ -11,7 +11,7 @@ import subprocess
 from contextlib import contextmanager
 from pathlib import Path
 
-from tests.programs import free_port, program
+from tests.programs import free_port
 from tests.service.server_process import eventually
 
 _FOLDER = re.compile(r"(?<![\w./:-])/(opt|var|etc|tmp|models|prometheus)\b")
@@ -19,7 +19,7 @@ _FOLDER = re.compile(r"(?<![\w./:-])/(opt|var|etc|tmp|models|prometheus)\b")
 
 def moved(text, root, image_root=None):
     """Move absolute paths under `root`, and those in /opt under `image_root` if there is one."""
-    return _FOLDER.sub(lambda path: f"{path[1] == 'opt' and image_root or root}{path[0]}", text)
+    return _FOLDER.sub(lambda path: f"{(path[1] == 'opt' and image_root) or root}{path[0]}", text)
 
 
 class Container:
@@ -83,9 +83,3 @@ class Container:
             secret = source.parent.name == "secrets"
             target.write_text(source.read_text() if secret else self.localized(source.read_text()))
             shutil.copymode(source, target)
-
-
-def running_proxy(container):
-    name, *arguments = container.service["entrypoint"]
-    program(name)
-    return container.running([name, *arguments], 50051)

@@ -1,12 +1,13 @@
 """Sessions that run until a test has seen enough."""
 
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from itertools import cycle
 from threading import Event
 
 from tests.service.wire import panned
+
+MOST_UNANSWERED = 8  # frames of one session. Its look-ahead must be shorter
 
 
 class Feed:
@@ -20,11 +21,13 @@ class Feed:
 
     def _frames(self, stop):
         for frame in cycle(panned(60)):
+            # On a slow machine, a backlog would make each step of a test longer than the last.
+            while not stop.wait(0.1) and self.sent - len(self.results) >= MOST_UNANSWERED:
+                pass
             if stop.is_set():
                 return
             self.sent += 1
             yield frame
-            time.sleep(0.1)
 
 
 @contextmanager

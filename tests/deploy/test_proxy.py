@@ -5,7 +5,8 @@ import re
 import socket
 import struct
 import time
-from contextlib import ExitStack, contextmanager
+from concurrent.futures import Future
+from contextlib import ExitStack, contextmanager, suppress
 from socketserver import BaseRequestHandler, UDPServer
 from threading import Thread
 from types import SimpleNamespace
@@ -13,13 +14,14 @@ from types import SimpleNamespace
 import grpc
 import pytest
 
-from tests.deploy.container import Container, running_proxy
+from tests.deploy.checkout import Checkout
+from tests.deploy.container import Container
 from tests.deploy.load import feeding
 from tests.programs import program
 from tests.service.server_process import ServerProcess, eventually
-from tests.service.wire import OFF, OK, OpenSession, clip, connected, photo
+from tests.service.wire import OFF, OK, OpenSession, clip, connected, photo, requests, until_error
 from tubelet import Client
-from tubelet.errors import AuthenticationError, TubeletError
+from tubelet.errors import AuthenticationError, ServerUnavailableError, TubeletError
 
 
 class AnswerLoopback(BaseRequestHandler):
@@ -32,32 +34,67 @@ class AnswerLoopback(BaseRequestHandler):
         connection.sendto(header + query[12:] + answer, self.client_address)
 
 
-@pytest.fixture
-def dns():
-    with UDPServer(("127.0.0.1", 0), AnswerLoopback) as server:
-        Thread(target=server.serve_forever, daemon=True).start()
-        yield "{}:{}".format(*server.server_address)
-        server.shutdown()
-
-
-@pytest.fixture
-def deployed(checkout, dns, tiny_model, tmp_path):
+@pytest.fixture(scope="module")
+def deployed(tiny_model):
     program("nginx")
 
     @contextmanager
-    def start(*overrides):
+    def start(checkout, *overrides):
         """Yield the two servers, and a function that lays out a proxy for them."""
-        services = checkout.services("cpu", "replicas", *overrides)
-        servers, peers = [], {"127.0.0.11": dns}
+        services, folder = checkout.services("cpu", "replicas", *overrides), checkout.root
+        servers, peers = [], {"127.0.0.11": "{}:{}".format(*dns.server_address)}
         with ExitStack() as running:
             for name in "server", "server-2":
-                variables = os.environ | Container(services[name], tmp_path / name).environment()
+                variables = os.environ | Container(services[name], folder / name).environment()
                 server = running.enter_context(ServerProcess("--model", tiny_model, env=variables))
                 peers[f"{name}:50051"] = server.address.replace("127.0.0.1", name)
                 servers.append(server)
-            yield servers, lambda name: Container(services["proxy"], tmp_path / name, peers)
+            yield servers, lambda name: Container(services["proxy"], folder / name, peers)
 
-    return start
+    with UDPServer(("127.0.0.1", 0), AnswerLoopback) as dns:
+        Thread(target=dns.serve_forever, daemon=True).start()
+        yield start
+        dns.shutdown()
+
+
+@pytest.fixture(scope="module", autouse=True)
+def quiet_streams(deployed, tmp_path_factory):
+    """Two open sessions: through the shipped proxy, and through one with the default timeouts.
+
+    They open before the first test, so that the others fill the minute that the last must wait.
+    """
+    checkout = Checkout(tmp_path_factory.mktemp("quiet") / "checkout")
+    with deployed(checkout) as (servers, lay_out), ExitStack() as stack:
+        shipped, stock = lay_out("shipped"), lay_out("stock")
+        conf = stock.path("/etc/proxy/nginx.conf")
+        conf.write_text(re.sub(r"(?m)^ +\w*(body|send|read)_timeout .*", "", conf.read_text()))
+        streams = []
+        for proxy in shipped, stock:
+            stack.enter_context(running_proxy(proxy, servers))
+            stub = stack.enter_context(through(proxy))
+            streams.append(stack.enter_context(OpenSession(stub, **OFF)))
+        opened, ended = time.monotonic(), Future()
+        streams[1].call.add_done_callback(lambda _: ended.set_result(time.monotonic() - opened))
+        yield *streams, ended
+
+
+@contextmanager
+def running_proxy(proxy, servers, **access):
+    """Enter once nginx, which listens before it looks up its servers, has reached them all."""
+
+    def answered():
+        return [server.metric("tubelet_calls_total", method="ListModels") for server in servers]
+
+    def reaches_all():
+        with suppress(ServerUnavailableError), Client(proxy.address(50051), **access) as client:
+            client.models()
+        return all(now > then for now, then in zip(answered(), before, strict=True))
+
+    before = answered()
+    # Under root, nginx looks for a group `nobody`, which Debian lacks. Its image is not root.
+    with proxy.running([*proxy.service["entrypoint"], "-g", "user nobody nogroup;"], 50051):
+        eventually(reaches_all)
+        yield
 
 
 def sessions(servers):
@@ -68,64 +105,77 @@ def through(proxy):
     return connected(SimpleNamespace(address=proxy.address(50051)))
 
 
-def test_rolling_restart_and_kill_lose_no_frame(deployed):
-    def progress(feeds):
-        before = [len(feed.results) for feed in feeds]
-        eventually(lambda: all(len(f.results) > n + 8 for f, n in zip(feeds, before, strict=True)))
+def wait_for_progress(feeds):
+    """Wait until each has had the answer to a frame that it has not sent yet."""
+    sent = {feed: feed.sent for feed in feeds}
+    eventually(lambda: all(len(feed.results) > sent[feed] for feed in feeds))
 
-    with (
-        deployed() as (servers, lay_out),
-        running_proxy(proxy := lay_out("proxy")),
-        Client(proxy.address(50051)) as client,
-        feeding(client, [{"lookahead": 5}] * 4) as feeds,
-    ):
-        progress(feeds)
-        assert sessions(servers) == [2, 2]
-        for server in servers:
-            assert server.metric("tubelet_sessions") > 0
-            server.process.terminate()
-            assert server.wait() == 0
-            server.start()
-            progress(feeds)
-        assert sessions(servers) == [4, 0]
-        servers[0].kill()
-        progress(feeds)
-        assert sessions(servers[1:]) == [4]
 
+def assert_no_frame_lost(feeds):
     for feed in feeds:
         assert [result.frame for result in feed.results] == list(range(feed.sent))
         assert all(result.status == "ok" for result in feed.results)
         assert all("person" in result.detections.labels for result in feed.results)
 
 
-def test_stream_outlives_the_proxys_default_timeouts(deployed):
-    frames = clip(20)  # 2.6 MB, which is past the default limit on a request too
-    with deployed() as (_, lay_out), ExitStack() as stack:
-        shipped, stock = lay_out("shipped"), lay_out("stock")
-        conf = stock.path("/etc/proxy/nginx.conf")
-        conf.write_text(re.sub(r"\w+_timeout 1h;", "", conf.read_text()))
-        kept, cut = (
-            stack.enter_context(OpenSession(stack.enter_context(through(proxy)), **OFF))
-            for proxy in (shipped, stock)
-            if stack.enter_context(running_proxy(proxy))
-        )
-        began = time.monotonic()
-        with pytest.raises(grpc.RpcError):
-            next(cut.results)
-        assert time.monotonic() - began > 50
-        time.sleep(2)
-        kept.send(*frames)
-        assert [result.status for result in kept.finish()] == [OK] * len(frames)
-
-
-def test_one_connection_carries_more_sessions_than_the_default_allows(deployed):
+def test_rolling_restart_and_kill_lose_no_frame(deployed, checkout):
     with (
-        deployed() as (servers, lay_out),
-        running_proxy(proxy := lay_out("proxy")),
+        deployed(checkout) as (servers, lay_out),
+        running_proxy(proxy := lay_out("proxy"), servers),
+        Client(proxy.address(50051)) as client,
+        feeding(client, [{"lookahead": 5}] * 4) as feeds,
+    ):
+        wait_for_progress(feeds)
+        assert sessions(servers) == [2, 2]
+        for server in servers:
+            assert server.metric("tubelet_sessions") > 0
+            server.process.terminate()
+            assert server.wait() == 0
+            wait_for_progress(feeds)
+            server.start()
+        assert sessions(servers) == [4, 0]
+        servers[0].kill()
+        wait_for_progress(feeds)
+        assert sessions(servers[1:]) == [4]
+    assert_no_frame_lost(feeds)
+
+
+def test_sessions_that_a_full_server_refuses_go_to_the_next_that_starts(deployed, checkout):
+    (checkout.deploy / ".env").write_text("TUBELET_MAX_SESSIONS=1\n")
+    with (
+        deployed(checkout) as (servers, lay_out),
+        running_proxy(proxy := lay_out("proxy"), servers),
+        Client(proxy.address(50051), patience=300) as client,
+        feeding(client, [{"lookahead": 5}] * 2) as feeds,
+    ):
+        wait_for_progress(feeds)
+        refused = servers[1].metric("tubelet_calls_total", code="RESOURCE_EXHAUSTED")
+        servers[0].kill()
+        eventually(
+            lambda: servers[1].metric("tubelet_calls_total", code="RESOURCE_EXHAUSTED") > refused
+        )
+        servers[0].start()
+        wait_for_progress(feeds)
+        assert sessions(servers) == [1, 1]
+    assert_no_frame_lost(feeds)
+
+
+def test_after_an_outage_one_connection_opens_many_sessions_at_once(deployed, checkout):
+    with (
+        deployed(checkout) as (servers, lay_out),
+        running_proxy(proxy := lay_out("proxy"), servers),
         through(proxy) as stub,
         ExitStack() as opened,
     ):
-        for _ in range(140):
+        for server in servers:
+            server.kill()
+        for _ in range(20):
+            results, error = until_error(stub.Stream(requests(clip(3))))
+            assert (results, error.code()) == ([], grpc.StatusCode.UNAVAILABLE)
+            assert error.details() == "no server behind the proxy is ready"
+        for server in servers:
+            server.start()
+        for _ in range(140):  # by default, nginx allows 128
             opened.enter_context(OpenSession(stub, **OFF))
         assert sessions(servers) == [70, 70]
 
@@ -133,8 +183,8 @@ def test_one_connection_carries_more_sessions_than_the_default_allows(deployed):
 def test_secure_proxy_needs_tls_and_a_token(deployed, checkout):
     access = checkout.make_secrets()
     with (
-        deployed("secure-replicas") as (servers, lay_out),
-        running_proxy(proxy := lay_out("proxy")),
+        deployed(checkout, "secure-replicas") as (servers, lay_out),
+        running_proxy(proxy := lay_out("proxy"), servers, **access),
     ):
         address = proxy.address(50051)
         with Client(address, **access) as client:
@@ -146,3 +196,14 @@ def test_secure_proxy_needs_tls_and_a_token(deployed, checkout):
         assert refusals == [1, 1]
         with Client(address, token=access["token"]) as client, pytest.raises(TubeletError):
             client.models()
+
+
+def test_stream_outlives_the_proxys_default_timeouts(quiet_streams):
+    kept, cut, cut_after_seconds = quiet_streams
+    with pytest.raises(grpc.RpcError):
+        next(cut.results)
+    assert cut_after_seconds.result() > 30  # by a timeout of 60, not by a fault
+    time.sleep(1)
+    frames = clip(20)  # 2.6 MB, which is past the default limit on a request too
+    kept.send(*frames)
+    assert [result.status for result in kept.finish()] == [OK] * len(frames)
