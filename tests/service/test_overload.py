@@ -78,6 +78,15 @@ def test_archive_loses_nothing_and_holds_little(slow_server, stub):
     assert 0 < queued < 30 * MEGABYTE
 
 
+def test_an_uploads_results_are_gathered_but_not_held_to_its_end(stub):
+    _, *responses = stub.Stream(iter([pb.StreamRequest(config=OFF, frames=[FRAME] * 30)]))
+    assert sum(len(response.results) for response in responses) == 30
+    assert len(responses) >= 3  # the device takes 1.5 s over them
+
+    _, *responses = stub.Stream(iter([pb.StreamRequest(config=OFF, frames=[pb.Frame()] * 250)]))
+    assert sum(len(response.results) for response in responses) == 250 and len(responses) < 50
+
+
 def test_a_camera_beside_four_bulk_uploads_keeps_its_share(slow_server, stub):
     with ExitStack() as stack:
         for _ in range(4):

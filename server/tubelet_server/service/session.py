@@ -32,7 +32,12 @@ from tubelet_server.service.workers import Strand, Workers
 
 log = logging.getLogger(__name__)
 
-READ_AHEAD_FRAMES = 2
+# Waking the event loop, or a client, costs more than a small frame does. So an upload is read in
+# bursts, which begin when its decoder is about to run dry, and while it has a backlog its results
+# are gathered into fewer responses.
+HUNGRY_BELOW_FRAMES = 2
+BURST_FRAMES, BURST_BYTES = 8, MEGABYTE
+GATHER_RESULTS, GATHER_SECONDS = 64, 0.25
 # A live backlog must be in the server's sight, where its age is known and it can be dropped.
 MAX_UNFINISHED_FRAMES = 1024
 # A live frame that has waited this long for its decoder is skipped, if a newer one is there.
@@ -83,6 +88,8 @@ class Session:
         self._room = asyncio.Event()
         self._results = asyncio.Event()
         self._reader_waits = False
+        self._burst_bytes = 0  # read since the reader last waited
+        self._last_response = 0.0
         self._loop_is_told = False
         self._last_arrival = self.last_active
         self._ended = False  # no more frames are accepted
@@ -92,7 +99,9 @@ class Session:
 
     async def room(self) -> None:
         """Wait until another message may be read."""
-        self._reader_waits = True
+        if self._burst_bytes < BURST_BYTES and self._has_room(BURST_FRAMES):
+            return
+        self._reader_waits, self._burst_bytes = True, 0
         while not self._has_room():
             self._room.clear()
             await self._room.wait()
@@ -103,6 +112,7 @@ class Session:
         if self._ended or not frames:
             return
         self._last_arrival = now
+        self._burst_bytes += size
         self._shared.inbox_budget.add(size)
         last = len(frames) - 1
         self._inbox.extend(
@@ -125,8 +135,8 @@ class Session:
         self._strand.wake()
 
     def nudge(self) -> None:
-        """Let a live session notice that its source has paused."""
-        if self._line.live and self._answerer.held:
+        """Let it notice that a live source has paused, or that gathered results are due."""
+        if self._answerer.held if self._line.live else self._outbox:
             self._strand.wake()
 
     @property
@@ -136,7 +146,7 @@ class Session:
 
     async def response(self) -> bytes:
         """Wait for results, and return them as one `StreamResponse`. Empty after the last."""
-        while not (self._finished or self._outbox):
+        while not self._response_is_due():
             self._results.clear()
             await self._results.wait()
         parts, size = [], 0
@@ -144,15 +154,21 @@ class Session:
             parts.append(self._outbox.popleft())
             size += len(parts[-1])
         self.answered += len(parts)
-        self.last_active = monotonic()
+        self.last_active = self._last_response = monotonic()
         self._wake_reader()
         return b"".join(parts)
 
-    def _has_room(self) -> bool:
+    def _response_is_due(self) -> bool:
+        if self._finished or not self._outbox:
+            return self._finished
+        gathers = self._inbox and not self._line.live and len(self._outbox) < GATHER_RESULTS
+        return not gathers or monotonic() - self._last_response >= GATHER_SECONDS
+
+    def _has_room(self, inbox_frames: int = HUNGRY_BELOW_FRAMES) -> bool:
         unfinished = len(self._inbox) + len(self._jobs)
         if unfinished >= MAX_UNFINISHED_FRAMES or len(self._outbox) >= MAX_UNREAD_RESULTS:
             return False
-        budget, hungry = self._shared.inbox_budget, len(self._inbox) < READ_AHEAD_FRAMES
+        budget, hungry = self._shared.inbox_budget, len(self._inbox) < inbox_frames
         if self._line.live:  # uploads that have spent the budget must not shut a camera out
             return hungry or budget.has_room(self._tell_loop)
         return hungry and budget.has_room(self._tell_loop)
@@ -169,7 +185,7 @@ class Session:
     def _wake_reader_and_writer(self) -> None:
         self._loop_is_told = False
         self._wake_reader()
-        if self._outbox or self._finished:
+        if self._response_is_due():
             self._results.set()
 
     # What follows runs on the session's strand.
@@ -189,7 +205,7 @@ class Session:
             cause = f"the server failed: see session {self._name} in its log"
             self.refusal = Refusal(grpc.StatusCode.INTERNAL, cause)
             self._finished, more = True, False
-        if self._outbox or self._finished or (self._reader_waits and self._has_room()):
+        if self._response_is_due() or (self._reader_waits and self._has_room()):
             self._tell_loop()
         return more
 
