@@ -1,0 +1,1 @@
+"""Tubelet against torchvision and its ONNX export: same weights, same frames, one run."""
