@@ -1,6 +1,5 @@
 """The starter's real weights, from checkpoint to SDK result, against torchvision."""
 
-import json
 import subprocess
 from itertools import islice
 
@@ -105,6 +104,5 @@ def test_the_starters_svd_costs_at_most_one_point_of_map(shared, client):
         spelling = {"aeroplane": "airplane", "motorbike": "motorcycle"}
         classes = evaluate(results, truth, "voc12", class_map=spelling).classes
         scores[model.name] = [100 * classes[name].ap for name in classes if name in model.classes]
-    print(json.dumps({name: (np.mean(aps), len(aps)) for name, aps in scores.items()}))
     assert np.mean(scores["whole"]) > 60
     assert np.mean(scores["starter"]) >= np.mean(scores["whole"]) - 1

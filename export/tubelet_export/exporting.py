@@ -1,7 +1,7 @@
 """From a model to a checked file: choose ranks, compress, build the graph, verify."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import onnx
@@ -12,6 +12,7 @@ from torchvision.models.detection import FasterRCNN
 from tubelet.errors import InputError
 from tubelet.files import growing
 from tubelet_export.compress import ranks as ranking
+from tubelet_export.compress.int8 import to_int8
 from tubelet_export.compress.svd import Ranks, compress, factorise
 from tubelet_export.graph.assemble import build_graph, store_in_half
 from tubelet_export.model.detector import Detector
@@ -30,6 +31,7 @@ from tubelet_server.model_file import ModelFile, read_model, serialize_model
 
 _FRAMES_TO_VERIFY = 2
 _FRAMES_TO_COMPARE = 16
+_FRAMES_TO_QUANTISE = 32
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,7 @@ class Report:
     agreement: Agreement  # of the served file's detections with the uncompressed model's
     tolerance: Tolerance
     frames: str  # on which that was measured
+    int8: bool
 
     def __str__(self) -> str:
         ranks = ", ".join("whole" if rank is None else str(rank) for rank in self.ranks)
@@ -53,10 +56,11 @@ class Report:
             if boxes
             else f"not measured, as no box scores over {CONFIDENT}"
         )
+        before = " before int8" if self.int8 else ""
         return (
             f"wrote {self.path} ({self.size / 1e6:.1f} MB)\n"
             f"SVD ranks: {ranks} ({self.rank_note})\n"
-            "the file's proposals, scores and boxes match torch's\n"
+            f"the file's proposals, scores and boxes match torch's{before}\n"
             f"agreement with the original model on {self.frames}: {measured}"
         )
 
@@ -69,6 +73,7 @@ def export(
     svd: str | Sequence[int | None] = "auto",
     calibrate: FrameSource | None = None,
     half: bool = False,
+    int8: bool = False,
 ) -> Report:
     """Write a torchvision Faster R-CNN as a Tubelet model file, and check the file against it.
 
@@ -78,14 +83,15 @@ def export(
     svd: "auto", "off", or a rank for each fully connected layer.
     calibrate: a video, a folder or RGB arrays, on which "auto" chooses ranks.
     half: store the weights in fp16, which halves the file.
+    int8: quantise for a CPU, on the frames of `calibrate`. The report gives what that costs.
 
     >>> print(export(model, "model.onnx", classes=["cat", "dog"], calibrate="yard.mp4"))
     """
     if isinstance(model, Detector):
-        return export_detector(model, None, Path(path), svd, calibrate, half)
+        return export_detector(model, None, Path(path), svd, calibrate, half, int8)
     original = plain_copy(model)
     detector = from_torchvision(original, classes)
-    return export_detector(detector, original, Path(path), svd, calibrate, half)
+    return export_detector(detector, original, Path(path), svd, calibrate, half, int8)
 
 
 def export_detector(
@@ -95,34 +101,47 @@ def export_detector(
     svd: str | Sequence[int | None],
     calibrate: FrameSource | None,
     half: bool,
+    int8: bool = False,
 ) -> Report:
     if path.suffix.lower() != ".onnx" or path.is_dir():
         raise InputError(f"the model file's name must end in .onnx, not {path}")
+    if int8 and calibrate is None:
+        raise InputError("--int8 needs --calibrate: frames like those that the model will see")
     detector = compress(detector, ()).cpu().float().eval()  # a copy
     frames = trial_frames(calibrate, detector.info)
     if original is not None:
         verify_original(original, detector, frames[0])
     compressed, rank_note = _compress(detector, svd, None if calibrate is None else frames)
-    graph = build_graph(compressed)
+    graph, info = build_graph(compressed), replace(compressed.info, int8=int8)
+    where = "bundled photos" if calibrate is None else "calibration frames"
+    if int8:
+        verify_file(graph, compressed, frames[:_FRAMES_TO_VERIFY], half=False)
+        graph = to_int8(graph, _spaced(frames[::2], _FRAMES_TO_QUANTISE), info.preprocessing)
+        if len(frames) > 1:
+            frames, where = frames[1::2], "frames that int8 was not fitted to"
     if half:
         store_in_half(graph)
     onnx.checker.check_model(graph, full_check=True)
 
-    ranks = compressed.info.svd_ranks
-    tolerance = PARITY if ranks == detector.info.svd_ranks else ranking.KEPT
-    compared = frames[:: -(-len(frames) // _FRAMES_TO_COMPARE)]
+    tolerance = ranking.KEPT if int8 or info.svd_ranks != detector.info.svd_ranks else PARITY
+    compared = _spaced(frames, _FRAMES_TO_COMPARE)
     with growing(path) as partial:
-        partial.write_bytes(serialize_model(graph, compressed.info))
+        partial.write_bytes(serialize_model(graph, info))
         try:
             written = read_model(partial)
-            verify_file(written, compressed, frames[:_FRAMES_TO_VERIFY], half)
+            if not int8:
+                verify_file(written.graph, compressed, frames[:_FRAMES_TO_VERIFY], half)
             expected = [_detect(detector, original, frame) for frame in compared]
             agreed = agreement(expected, _serve(written, compared), tolerance)
         except BaseException:
             partial.unlink()
             raise
-    where = f"{len(compared)} {'bundled photos' if calibrate is None else 'calibration frames'}"
-    return Report(path, path.stat().st_size, ranks, rank_note, agreed, tolerance, where)
+    size, where = path.stat().st_size, f"{len(compared)} {where}"
+    return Report(path, size, info.svd_ranks, rank_note, agreed, tolerance, where, int8)
+
+
+def _spaced(frames: list[EngineInput], most: int) -> list[EngineInput]:
+    return frames[:: -(-len(frames) // most)]
 
 
 def _compress(

@@ -35,6 +35,13 @@ def in_network_terms(frame: EngineInput, settings: Preprocessing) -> tuple[Frame
     return prepare([frame.pixels], settings), None if proposals is None else torch.tensor(proposals)
 
 
+def network_inputs(frame: EngineInput, settings: Preprocessing) -> dict[str, Any]:
+    """Return the same batch as the model file's inputs, by name."""
+    batch, given = in_network_terms(frame, settings)
+    inputs = {**batch._asdict(), **({} if given is None else {"proposals": given})}
+    return {name: value.numpy() for name, value in inputs.items()}
+
+
 def _spread(source: FrameSource) -> list[SourceFrame]:
     """Keep every n-th frame, doubling n whenever there are too many: a length can be unknown."""
     opened = open_source(source)

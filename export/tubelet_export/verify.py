@@ -7,6 +7,7 @@ have chosen, and the Detector must score those very proposals in the same way.
 
 from typing import Any, NamedTuple
 
+import onnx
 import torch
 from torch import Tensor
 from torchvision.models.detection import FasterRCNN
@@ -17,10 +18,9 @@ from tubelet_export.model.detector import Detector
 from tubelet_export.model.frames import Frames, as_tensor, prepare
 from tubelet_export.model.head import MIN_SIDE, Predictions
 from tubelet_export.model.rpn import RegionProposer
-from tubelet_export.trial_frames import in_network_terms
+from tubelet_export.trial_frames import in_network_terms, network_inputs
 from tubelet_server.engine import EngineInput
 from tubelet_server.engine.cpu import Cpu
-from tubelet_server.model_file import ModelFile
 
 _REGIONS = 100  # of each frame
 _LOGIT_SLACK = 0.1
@@ -39,14 +39,13 @@ _HALF = _Limits(score=0.03, pixels=4.0)  # weights that were rounded to fp16
 
 @torch.no_grad()
 def verify_file(
-    model: ModelFile, detector: Detector, frames: list[EngineInput], half: bool
+    graph: onnx.ModelProto, detector: Detector, frames: list[EngineInput], half: bool
 ) -> None:
     """Run the file on stock onnxruntime, and raise ModelError where it leaves `detector`."""
-    network = Cpu().load(model.graph)
+    network = Cpu().load(graph)
     for frame in frames:
         batch, given = in_network_terms(frame, detector.info.preprocessing)
-        inputs = {**batch._asdict(), **({} if given is None else {"proposals": given})}
-        outputs = network({name: value.numpy() for name, value in inputs.items()})
+        outputs = network(network_inputs(frame, detector.info.preprocessing))
         scores, boxes, *proposed = map(torch.from_numpy, outputs)
         proposals = proposed[0] if given is None else given
         found = Predictions(scores, boxes)

@@ -76,6 +76,7 @@ class ModelInfo:
     thresholds: Thresholds
     svd_ranks: tuple[int | None, ...] = ()  # for each fully connected layer; None where it is whole
     needs_proposals: bool = False  # a Fast R-CNN: each frame brings its own regions
+    int8: bool = False  # quantised, for a CPU
     # Written by `tubelet tune`, and read by the temporal stage alone.
     temporal: dict[str, Any] = field(default_factory=dict)
 

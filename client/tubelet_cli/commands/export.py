@@ -30,6 +30,9 @@ def export(
     half: Annotated[
         bool, Option("--half", help="Store the weights in fp16, which halves the file.")
     ] = False,
+    int8: Annotated[
+        bool, Option("--int8", help="Quantise for a CPU, on the frames of --calibrate.")
+    ] = False,
     min_size: Annotated[
         int | None, Option(min=32, max=_LARGEST_SIDE, help="Resize frames to this short side.")
     ] = None,
@@ -79,7 +82,7 @@ def export(
     print(f"read {info.architecture} with {len(info.classes)} classes", file=sys.stderr)
     for guess in assumed:
         print(f"assumed {guess}", file=sys.stderr)
-    print(export_detector(detector, original, out, svd, calibrate, half))
+    print(export_detector(detector, original, out, svd, calibrate, half, int8))
 
 
 def _numbers(text: str, option: str) -> list[float]:

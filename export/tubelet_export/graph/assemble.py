@@ -14,7 +14,7 @@ from tubelet_export.model.detector import Detector
 from tubelet_server.model_file import OP_DOMAIN
 
 _IR_VERSION = 10
-_FEWEST_TO_HALVE = 1024  # leaves biases, anchors and constants exact, at little cost in size
+_FEWEST_TO_HALVE = 1024  # leaves anchors and constants exact, at little cost in size
 
 
 def build_graph(detector: Detector) -> onnx.ModelProto:
@@ -61,9 +61,10 @@ def build_graph(detector: Detector) -> onnx.ModelProto:
 
 
 def store_in_half(model: onnx.ModelProto) -> None:
-    """Keep the large weights as fp16 behind a Cast, which onnxruntime folds when it loads."""
+    """Keep large matrices and filters as fp16 behind a Cast, which onnxruntime folds when it loads."""
     for weight in model.graph.initializer:
-        if weight.data_type != TensorProto.FLOAT or np.prod(weight.dims) <= _FEWEST_TO_HALVE:
+        large = len(weight.dims) > 1 and np.prod(weight.dims) > _FEWEST_TO_HALVE
+        if weight.data_type != TensorProto.FLOAT or not large:
             continue
         name, values = weight.name, numpy_helper.to_array(weight)
         if np.abs(values).max() > np.finfo(np.float16).max:

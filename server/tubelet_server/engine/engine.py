@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from tubelet.errors import InputError
+from tubelet.errors import InputError, ModelError
 from tubelet_server.boxes import Candidates
 from tubelet_server.engine.cpu import CORES
 from tubelet_server.engine.cpu_runner import CpuRunner
@@ -20,6 +20,11 @@ class Engine:
         self.model = model
         self.device = device if device != "auto" else "cuda" if gpu_is_expected() else "cpu"
         on_gpu = self.device == "cuda"
+        if on_gpu and model.info.int8:
+            raise ModelError(
+                f"the model {model.name} was exported with --int8, which is for a CPU. "
+                "Pass --device cpu, or export it without --int8: the GPU runs in fp16."
+            )
         self._runner = GpuRunner(model) if on_gpu else CpuRunner(model, cores or CORES)
         self.lanes = self._runner.lanes
         # True where the GPU's fast path failed its check, and the uncut file is served instead.
