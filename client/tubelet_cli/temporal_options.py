@@ -32,6 +32,15 @@ LookaheadOption = Annotated[
         "Default: 30 for files, 0 for cameras, all in rescore.",
     ),
 ]
+SpeedOption = Annotated[
+    Literal["exact", "balanced", "fast"],
+    typer.Option(
+        "--speed",
+        case_sensitive=False,
+        help="exact detects in every frame. balanced: about 8 a second. "
+        "fast: about 5, and far fewer while nothing moves. The rest are filled in.",
+    ),
+]
 MinScoreOption = Annotated[
     float | None,
     typer.Option(

@@ -15,6 +15,7 @@ from tubelet.v1 import detector_pb2 as pb
 Mode = Literal["auto", "live", "archive"]
 Temporal = Literal["off", "chains", "bridged"]
 Reweight = Literal["avg", "max"]
+Speed = Literal["exact", "balanced", "fast"]
 Proposer = Callable[[str, int], ArrayLike]  # a result's source and frame -> (N, 4) boxes
 
 
@@ -38,6 +39,7 @@ class Options(Choices, total=False):
     temporal: Temporal | None
     reweight: Reweight | None
     lookahead: int | Literal["all"] | None
+    speed: Speed
     mode: Mode
     fps: float | None
     sequence: float | None
@@ -62,6 +64,7 @@ class Settings:
     temporal: Temporal | None = None
     reweight: Reweight | None = None
     lookahead: int | Literal["all"] | None = None  # frames
+    speed: Speed = "exact"  # the others spare the detector some frames
     mode: Mode = "auto"
     fps: float | None = None  # sample at most this many frames a second
     sequence: float | None = None  # images are one clip, at this many frames a second
@@ -70,11 +73,17 @@ class Settings:
     proposals: Proposer | None = None  # for a Fast R-CNN
 
     def __post_init__(self) -> None:
-        choices = {"temporal": Temporal, "reweight": Reweight, "mode": Mode, "encoding": Encoding}
+        choices = {"temporal": Temporal, "reweight": Reweight, "speed": Speed}
+        choices |= {"mode": Mode, "encoding": Encoding}
         for name, allowed in choices.items():
             if (value := getattr(self, name)) not in (None, *get_args(allowed)):
                 words = ", ".join(get_args(allowed))
                 raise SettingsError(f"{name} must be one of {words}, not {value!r}")
+        if self.speed != "exact" and (self.candidates or self.temporal in ("off", "chains")):
+            raise SettingsError(
+                f"the speed {self.speed} skips frames, which only the bridged temporal stage can "
+                "fill in. Use the speed exact for candidates, off and chains."
+            )
         frames = self.lookahead
         if frames not in (None, "all") and not (
             isinstance(frames, Integral) and 0 <= int(frames) < 2**32
@@ -97,7 +106,7 @@ class Settings:
 
     def config(self, source: Source) -> pb.SessionConfig:
         live = source.live if self.mode == "auto" else self.mode == "live"
-        temporal = "off" if source.stills else self.temporal
+        temporal, speed = ("off", "exact") if source.stills else (self.temporal, self.speed)
         config = pb.SessionConfig(
             model=self.model,
             source=source.name.encode(errors="replace").decode(),  # A path need not be Unicode.
@@ -105,11 +114,12 @@ class Settings:
             temporal=f"TEMPORAL_{temporal or 'unspecified'}".upper(),
             reweight=f"REWEIGHT_{self.reweight or 'unspecified'}".upper(),
             selection=self.selection(),
+            speed=f"SPEED_{speed or 'unspecified'}".upper(),
         )
         if self.lookahead == "all":
             config.lookahead_all = True
         elif self.lookahead is not None:
             config.lookahead_frames = self.lookahead
-        elif source.live:
+        elif source.live and speed == "exact":
             config.lookahead_frames = 0
         return config

@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from tubelet.v1 import video_pb2 as tubelet_dot_v1_dot_video__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19tubelet/v1/detector.proto\x12\ntubelet.v1\x1a\x16tubelet/v1/video.proto\"]\n\rStreamRequest\x12)\n\x06\x63onfig\x18\x01 \x01(\x0b\x32\x19.tubelet.v1.SessionConfig\x12!\n\x06\x66rames\x18\x02 \x03(\x0b\x32\x11.tubelet.v1.Frame\"`\n\x0eStreamResponse\x12$\n\x07session\x18\x01 \x01(\x0b\x32\x13.tubelet.v1.Session\x12(\n\x07results\x18\x02 \x03(\x0b\x32\x17.tubelet.v1.FrameResult\"j\n\rDetectRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12 \n\x05\x66rame\x18\x02 \x01(\x0b\x32\x11.tubelet.v1.Frame\x12(\n\tselection\x18\x03 \x01(\x0b\x32\x15.tubelet.v1.Selection\"`\n\x0e\x44\x65tectResponse\x12\'\n\x06result\x18\x01 \x01(\x0b\x32\x17.tubelet.v1.FrameResult\x12\x0f\n\x07\x63lasses\x18\x02 \x03(\t\x12\x14\n\x0cmodel_sha256\x18\x03 \x01(\t\"\x13\n\x11ListModelsRequest\"O\n\x12ListModelsResponse\x12!\n\x06models\x18\x01 \x03(\x0b\x32\x11.tubelet.v1.Model\x12\x16\n\x0eserver_version\x18\x02 \x01(\t\"\x99\x01\n\x05Model\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06sha256\x18\x02 \x01(\t\x12\x0f\n\x07\x63lasses\x18\x03 \x03(\t\x12\x0e\n\x06\x64\x65vice\x18\x04 \x01(\t\x12\x10\n\x08min_size\x18\x05 \x01(\r\x12\x10\n\x08max_size\x18\x06 \x01(\r\x12\x14\n\x0c\x61rchitecture\x18\x07 \x01(\t\x12\x17\n\x0fneeds_proposals\x18\x08 \x01(\x08\"\xae\x02\n\rSessionConfig\x12\r\n\x05model\x18\x01 \x01(\t\x12\x0e\n\x06source\x18\x02 \x01(\t\x12\x1e\n\x04mode\x18\x03 \x01(\x0e\x32\x10.tubelet.v1.Mode\x12&\n\x08temporal\x18\x04 \x01(\x0e\x32\x14.tubelet.v1.Temporal\x12&\n\x08reweight\x18\x05 \x01(\x0e\x32\x14.tubelet.v1.Reweight\x12\x1a\n\x10lookahead_frames\x18\x06 \x01(\rH\x00\x12\x17\n\rlookahead_all\x18\x07 \x01(\x08H\x00\x12(\n\tselection\x18\x08 \x01(\x0b\x32\x15.tubelet.v1.Selection\x12\"\n\x06resume\x18\t \x01(\x0b\x32\x12.tubelet.v1.ResumeB\x0b\n\tlookahead\"\xd2\x01\n\tSelection\x12\x16\n\tmin_score\x18\x01 \x01(\x02H\x00\x88\x01\x01\x12\x0f\n\x07\x63lasses\x18\x02 \x03(\t\x12\x43\n\x10\x63lass_min_scores\x18\x03 \x03(\x0b\x32).tubelet.v1.Selection.ClassMinScoresEntry\x12\x12\n\ncandidates\x18\x04 \x01(\x08\x1a\x35\n\x13\x43lassMinScoresEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x02:\x02\x38\x01\x42\x0c\n\n_min_score\"E\n\x06Resume\x12\'\n\x06recent\x18\x01 \x03(\x0b\x32\x17.tubelet.v1.FrameResult\x12\x12\n\nnext_track\x18\x02 \x01(\x04\"b\n\x07Session\x12\n\n\x02id\x18\x01 \x01(\t\x12 \n\x05model\x18\x02 \x01(\x0b\x32\x11.tubelet.v1.Model\x12)\n\x06\x63onfig\x18\x03 \x01(\x0b\x32\x19.tubelet.v1.SessionConfig\"\xc2\x01\n\x05\x46rame\x12\x13\n\x06number\x18\x01 \x01(\x04H\x01\x88\x01\x01\x12\x11\n\x04time\x18\x02 \x01(\x01H\x02\x88\x01\x01\x12\x0f\n\x05image\x18\x03 \x01(\x0cH\x00\x12#\n\x03raw\x18\x04 \x01(\x0b\x32\x14.tubelet.v1.RawImageH\x00\x12)\n\x06packet\x18\x05 \x01(\x0b\x32\x17.tubelet.v1.VideoPacketH\x00\x12\x11\n\tproposals\x18\x06 \x03(\x02\x42\t\n\x07\x63ontentB\t\n\x07_numberB\x07\n\x05_time\"6\n\x08RawImage\x12\r\n\x05width\x18\x01 \x01(\r\x12\x0e\n\x06height\x18\x02 \x01(\r\x12\x0b\n\x03rgb\x18\x03 \x01(\x0c\"\xd2\x01\n\x0b\x46rameResult\x12\x0e\n\x06number\x18\x01 \x01(\x04\x12\x0c\n\x04time\x18\x02 \x01(\x01\x12\r\n\x05width\x18\x03 \x01(\r\x12\x0e\n\x06height\x18\x04 \x01(\r\x12\'\n\x06status\x18\x05 \x01(\x0e\x32\x17.tubelet.v1.FrameStatus\x12\r\n\x05\x65rror\x18\x06 \x01(\t\x12*\n\ndetections\x18\x07 \x01(\x0b\x32\x16.tubelet.v1.Detections\x12\"\n\x06timing\x18\x08 \x01(\x0b\x32\x12.tubelet.v1.Timing\"d\n\nDetections\x12\r\n\x05\x62oxes\x18\x01 \x03(\x02\x12\x0e\n\x06scores\x18\x02 \x03(\x02\x12\x11\n\tclass_ids\x18\x03 \x03(\r\x12\x0e\n\x06tracks\x18\x04 \x03(\x04\x12\x14\n\x0cinterpolated\x18\x05 \x03(\x08\"n\n\x06Timing\x12\x0e\n\x06\x64\x65\x63ode\x18\x01 \x01(\x02\x12\r\n\x05queue\x18\x02 \x01(\x02\x12\x11\n\tinference\x18\x03 \x01(\x02\x12\x10\n\x08temporal\x18\x04 \x01(\x02\x12\x11\n\tlookahead\x18\x05 \x01(\x02\x12\r\n\x05total\x18\x06 \x01(\x02*=\n\x04Mode\x12\x14\n\x10MODE_UNSPECIFIED\x10\x00\x12\x10\n\x0cMODE_ARCHIVE\x10\x01\x12\r\n\tMODE_LIVE\x10\x02*a\n\x08Temporal\x12\x18\n\x14TEMPORAL_UNSPECIFIED\x10\x00\x12\x10\n\x0cTEMPORAL_OFF\x10\x01\x12\x13\n\x0fTEMPORAL_CHAINS\x10\x02\x12\x14\n\x10TEMPORAL_BRIDGED\x10\x03*H\n\x08Reweight\x12\x18\n\x14REWEIGHT_UNSPECIFIED\x10\x00\x12\x10\n\x0cREWEIGHT_AVG\x10\x01\x12\x10\n\x0cREWEIGHT_MAX\x10\x02*t\n\x0b\x46rameStatus\x12\x1c\n\x18\x46RAME_STATUS_UNSPECIFIED\x10\x00\x12\x13\n\x0f\x46RAME_STATUS_OK\x10\x01\x12\x18\n\x14\x46RAME_STATUS_INVALID\x10\x02\x12\x18\n\x14\x46RAME_STATUS_DROPPED\x10\x03\x32\xe4\x01\n\x0f\x44\x65tectorService\x12\x43\n\x06Stream\x12\x19.tubelet.v1.StreamRequest\x1a\x1a.tubelet.v1.StreamResponse(\x01\x30\x01\x12?\n\x06\x44\x65tect\x12\x19.tubelet.v1.DetectRequest\x1a\x1a.tubelet.v1.DetectResponse\x12K\n\nListModels\x12\x1d.tubelet.v1.ListModelsRequest\x1a\x1e.tubelet.v1.ListModelsResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19tubelet/v1/detector.proto\x12\ntubelet.v1\x1a\x16tubelet/v1/video.proto\"]\n\rStreamRequest\x12)\n\x06\x63onfig\x18\x01 \x01(\x0b\x32\x19.tubelet.v1.SessionConfig\x12!\n\x06\x66rames\x18\x02 \x03(\x0b\x32\x11.tubelet.v1.Frame\"`\n\x0eStreamResponse\x12$\n\x07session\x18\x01 \x01(\x0b\x32\x13.tubelet.v1.Session\x12(\n\x07results\x18\x02 \x03(\x0b\x32\x17.tubelet.v1.FrameResult\"j\n\rDetectRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12 \n\x05\x66rame\x18\x02 \x01(\x0b\x32\x11.tubelet.v1.Frame\x12(\n\tselection\x18\x03 \x01(\x0b\x32\x15.tubelet.v1.Selection\"`\n\x0e\x44\x65tectResponse\x12\'\n\x06result\x18\x01 \x01(\x0b\x32\x17.tubelet.v1.FrameResult\x12\x0f\n\x07\x63lasses\x18\x02 \x03(\t\x12\x14\n\x0cmodel_sha256\x18\x03 \x01(\t\"\x13\n\x11ListModelsRequest\"O\n\x12ListModelsResponse\x12!\n\x06models\x18\x01 \x03(\x0b\x32\x11.tubelet.v1.Model\x12\x16\n\x0eserver_version\x18\x02 \x01(\t\"\x99\x01\n\x05Model\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06sha256\x18\x02 \x01(\t\x12\x0f\n\x07\x63lasses\x18\x03 \x03(\t\x12\x0e\n\x06\x64\x65vice\x18\x04 \x01(\t\x12\x10\n\x08min_size\x18\x05 \x01(\r\x12\x10\n\x08max_size\x18\x06 \x01(\r\x12\x14\n\x0c\x61rchitecture\x18\x07 \x01(\t\x12\x17\n\x0fneeds_proposals\x18\x08 \x01(\x08\"\xd0\x02\n\rSessionConfig\x12\r\n\x05model\x18\x01 \x01(\t\x12\x0e\n\x06source\x18\x02 \x01(\t\x12\x1e\n\x04mode\x18\x03 \x01(\x0e\x32\x10.tubelet.v1.Mode\x12&\n\x08temporal\x18\x04 \x01(\x0e\x32\x14.tubelet.v1.Temporal\x12&\n\x08reweight\x18\x05 \x01(\x0e\x32\x14.tubelet.v1.Reweight\x12\x1a\n\x10lookahead_frames\x18\x06 \x01(\rH\x00\x12\x17\n\rlookahead_all\x18\x07 \x01(\x08H\x00\x12(\n\tselection\x18\x08 \x01(\x0b\x32\x15.tubelet.v1.Selection\x12\"\n\x06resume\x18\t \x01(\x0b\x32\x12.tubelet.v1.Resume\x12 \n\x05speed\x18\n \x01(\x0e\x32\x11.tubelet.v1.SpeedB\x0b\n\tlookahead\"\xd2\x01\n\tSelection\x12\x16\n\tmin_score\x18\x01 \x01(\x02H\x00\x88\x01\x01\x12\x0f\n\x07\x63lasses\x18\x02 \x03(\t\x12\x43\n\x10\x63lass_min_scores\x18\x03 \x03(\x0b\x32).tubelet.v1.Selection.ClassMinScoresEntry\x12\x12\n\ncandidates\x18\x04 \x01(\x08\x1a\x35\n\x13\x43lassMinScoresEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x02:\x02\x38\x01\x42\x0c\n\n_min_score\"E\n\x06Resume\x12\'\n\x06recent\x18\x01 \x03(\x0b\x32\x17.tubelet.v1.FrameResult\x12\x12\n\nnext_track\x18\x02 \x01(\x04\"b\n\x07Session\x12\n\n\x02id\x18\x01 \x01(\t\x12 \n\x05model\x18\x02 \x01(\x0b\x32\x11.tubelet.v1.Model\x12)\n\x06\x63onfig\x18\x03 \x01(\x0b\x32\x19.tubelet.v1.SessionConfig\"\xc2\x01\n\x05\x46rame\x12\x13\n\x06number\x18\x01 \x01(\x04H\x01\x88\x01\x01\x12\x11\n\x04time\x18\x02 \x01(\x01H\x02\x88\x01\x01\x12\x0f\n\x05image\x18\x03 \x01(\x0cH\x00\x12#\n\x03raw\x18\x04 \x01(\x0b\x32\x14.tubelet.v1.RawImageH\x00\x12)\n\x06packet\x18\x05 \x01(\x0b\x32\x17.tubelet.v1.VideoPacketH\x00\x12\x11\n\tproposals\x18\x06 \x03(\x02\x42\t\n\x07\x63ontentB\t\n\x07_numberB\x07\n\x05_time\"6\n\x08RawImage\x12\r\n\x05width\x18\x01 \x01(\r\x12\x0e\n\x06height\x18\x02 \x01(\r\x12\x0b\n\x03rgb\x18\x03 \x01(\x0c\"\xd2\x01\n\x0b\x46rameResult\x12\x0e\n\x06number\x18\x01 \x01(\x04\x12\x0c\n\x04time\x18\x02 \x01(\x01\x12\r\n\x05width\x18\x03 \x01(\r\x12\x0e\n\x06height\x18\x04 \x01(\r\x12\'\n\x06status\x18\x05 \x01(\x0e\x32\x17.tubelet.v1.FrameStatus\x12\r\n\x05\x65rror\x18\x06 \x01(\t\x12*\n\ndetections\x18\x07 \x01(\x0b\x32\x16.tubelet.v1.Detections\x12\"\n\x06timing\x18\x08 \x01(\x0b\x32\x12.tubelet.v1.Timing\"d\n\nDetections\x12\r\n\x05\x62oxes\x18\x01 \x03(\x02\x12\x0e\n\x06scores\x18\x02 \x03(\x02\x12\x11\n\tclass_ids\x18\x03 \x03(\r\x12\x0e\n\x06tracks\x18\x04 \x03(\x04\x12\x14\n\x0cinterpolated\x18\x05 \x03(\x08\"n\n\x06Timing\x12\x0e\n\x06\x64\x65\x63ode\x18\x01 \x01(\x02\x12\r\n\x05queue\x18\x02 \x01(\x02\x12\x11\n\tinference\x18\x03 \x01(\x02\x12\x10\n\x08temporal\x18\x04 \x01(\x02\x12\x11\n\tlookahead\x18\x05 \x01(\x02\x12\r\n\x05total\x18\x06 \x01(\x02*=\n\x04Mode\x12\x14\n\x10MODE_UNSPECIFIED\x10\x00\x12\x10\n\x0cMODE_ARCHIVE\x10\x01\x12\r\n\tMODE_LIVE\x10\x02*a\n\x08Temporal\x12\x18\n\x14TEMPORAL_UNSPECIFIED\x10\x00\x12\x10\n\x0cTEMPORAL_OFF\x10\x01\x12\x13\n\x0fTEMPORAL_CHAINS\x10\x02\x12\x14\n\x10TEMPORAL_BRIDGED\x10\x03*H\n\x08Reweight\x12\x18\n\x14REWEIGHT_UNSPECIFIED\x10\x00\x12\x10\n\x0cREWEIGHT_AVG\x10\x01\x12\x10\n\x0cREWEIGHT_MAX\x10\x02*S\n\x05Speed\x12\x15\n\x11SPEED_UNSPECIFIED\x10\x00\x12\x0f\n\x0bSPEED_EXACT\x10\x01\x12\x12\n\x0eSPEED_BALANCED\x10\x02\x12\x0e\n\nSPEED_FAST\x10\x03*t\n\x0b\x46rameStatus\x12\x1c\n\x18\x46RAME_STATUS_UNSPECIFIED\x10\x00\x12\x13\n\x0f\x46RAME_STATUS_OK\x10\x01\x12\x18\n\x14\x46RAME_STATUS_INVALID\x10\x02\x12\x18\n\x14\x46RAME_STATUS_DROPPED\x10\x03\x32\xe4\x01\n\x0f\x44\x65tectorService\x12\x43\n\x06Stream\x12\x19.tubelet.v1.StreamRequest\x1a\x1a.tubelet.v1.StreamResponse(\x01\x30\x01\x12?\n\x06\x44\x65tect\x12\x19.tubelet.v1.DetectRequest\x1a\x1a.tubelet.v1.DetectResponse\x12K\n\nListModels\x12\x1d.tubelet.v1.ListModelsRequest\x1a\x1e.tubelet.v1.ListModelsResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -34,14 +34,16 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_SELECTION_CLASSMINSCORESENTRY']._loaded_options = None
   _globals['_SELECTION_CLASSMINSCORESENTRY']._serialized_options = b'8\001'
-  _globals['_MODE']._serialized_start=2091
-  _globals['_MODE']._serialized_end=2152
-  _globals['_TEMPORAL']._serialized_start=2154
-  _globals['_TEMPORAL']._serialized_end=2251
-  _globals['_REWEIGHT']._serialized_start=2253
-  _globals['_REWEIGHT']._serialized_end=2325
-  _globals['_FRAMESTATUS']._serialized_start=2327
-  _globals['_FRAMESTATUS']._serialized_end=2443
+  _globals['_MODE']._serialized_start=2125
+  _globals['_MODE']._serialized_end=2186
+  _globals['_TEMPORAL']._serialized_start=2188
+  _globals['_TEMPORAL']._serialized_end=2285
+  _globals['_REWEIGHT']._serialized_start=2287
+  _globals['_REWEIGHT']._serialized_end=2359
+  _globals['_SPEED']._serialized_start=2361
+  _globals['_SPEED']._serialized_end=2444
+  _globals['_FRAMESTATUS']._serialized_start=2446
+  _globals['_FRAMESTATUS']._serialized_end=2562
   _globals['_STREAMREQUEST']._serialized_start=65
   _globals['_STREAMREQUEST']._serialized_end=158
   _globals['_STREAMRESPONSE']._serialized_start=160
@@ -57,25 +59,25 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_MODEL']._serialized_start=567
   _globals['_MODEL']._serialized_end=720
   _globals['_SESSIONCONFIG']._serialized_start=723
-  _globals['_SESSIONCONFIG']._serialized_end=1025
-  _globals['_SELECTION']._serialized_start=1028
-  _globals['_SELECTION']._serialized_end=1238
-  _globals['_SELECTION_CLASSMINSCORESENTRY']._serialized_start=1171
-  _globals['_SELECTION_CLASSMINSCORESENTRY']._serialized_end=1224
-  _globals['_RESUME']._serialized_start=1240
-  _globals['_RESUME']._serialized_end=1309
-  _globals['_SESSION']._serialized_start=1311
-  _globals['_SESSION']._serialized_end=1409
-  _globals['_FRAME']._serialized_start=1412
-  _globals['_FRAME']._serialized_end=1606
-  _globals['_RAWIMAGE']._serialized_start=1608
-  _globals['_RAWIMAGE']._serialized_end=1662
-  _globals['_FRAMERESULT']._serialized_start=1665
-  _globals['_FRAMERESULT']._serialized_end=1875
-  _globals['_DETECTIONS']._serialized_start=1877
-  _globals['_DETECTIONS']._serialized_end=1977
-  _globals['_TIMING']._serialized_start=1979
-  _globals['_TIMING']._serialized_end=2089
-  _globals['_DETECTORSERVICE']._serialized_start=2446
-  _globals['_DETECTORSERVICE']._serialized_end=2674
+  _globals['_SESSIONCONFIG']._serialized_end=1059
+  _globals['_SELECTION']._serialized_start=1062
+  _globals['_SELECTION']._serialized_end=1272
+  _globals['_SELECTION_CLASSMINSCORESENTRY']._serialized_start=1205
+  _globals['_SELECTION_CLASSMINSCORESENTRY']._serialized_end=1258
+  _globals['_RESUME']._serialized_start=1274
+  _globals['_RESUME']._serialized_end=1343
+  _globals['_SESSION']._serialized_start=1345
+  _globals['_SESSION']._serialized_end=1443
+  _globals['_FRAME']._serialized_start=1446
+  _globals['_FRAME']._serialized_end=1640
+  _globals['_RAWIMAGE']._serialized_start=1642
+  _globals['_RAWIMAGE']._serialized_end=1696
+  _globals['_FRAMERESULT']._serialized_start=1699
+  _globals['_FRAMERESULT']._serialized_end=1909
+  _globals['_DETECTIONS']._serialized_start=1911
+  _globals['_DETECTIONS']._serialized_end=2011
+  _globals['_TIMING']._serialized_start=2013
+  _globals['_TIMING']._serialized_end=2123
+  _globals['_DETECTORSERVICE']._serialized_start=2565
+  _globals['_DETECTORSERVICE']._serialized_end=2793
 # @@protoc_insertion_point(module_scope)

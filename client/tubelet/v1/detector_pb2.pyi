@@ -27,6 +27,13 @@ class Reweight(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     REWEIGHT_AVG: _ClassVar[Reweight]
     REWEIGHT_MAX: _ClassVar[Reweight]
 
+class Speed(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    SPEED_UNSPECIFIED: _ClassVar[Speed]
+    SPEED_EXACT: _ClassVar[Speed]
+    SPEED_BALANCED: _ClassVar[Speed]
+    SPEED_FAST: _ClassVar[Speed]
+
 class FrameStatus(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
     FRAME_STATUS_UNSPECIFIED: _ClassVar[FrameStatus]
@@ -43,6 +50,10 @@ TEMPORAL_BRIDGED: Temporal
 REWEIGHT_UNSPECIFIED: Reweight
 REWEIGHT_AVG: Reweight
 REWEIGHT_MAX: Reweight
+SPEED_UNSPECIFIED: Speed
+SPEED_EXACT: Speed
+SPEED_BALANCED: Speed
+SPEED_FAST: Speed
 FRAME_STATUS_UNSPECIFIED: FrameStatus
 FRAME_STATUS_OK: FrameStatus
 FRAME_STATUS_INVALID: FrameStatus
@@ -117,7 +128,7 @@ class Model(_message.Message):
     def __init__(self, name: _Optional[str] = ..., sha256: _Optional[str] = ..., classes: _Optional[_Iterable[str]] = ..., device: _Optional[str] = ..., min_size: _Optional[int] = ..., max_size: _Optional[int] = ..., architecture: _Optional[str] = ..., needs_proposals: _Optional[bool] = ...) -> None: ...
 
 class SessionConfig(_message.Message):
-    __slots__ = ("model", "source", "mode", "temporal", "reweight", "lookahead_frames", "lookahead_all", "selection", "resume")
+    __slots__ = ("model", "source", "mode", "temporal", "reweight", "lookahead_frames", "lookahead_all", "selection", "resume", "speed")
     MODEL_FIELD_NUMBER: _ClassVar[int]
     SOURCE_FIELD_NUMBER: _ClassVar[int]
     MODE_FIELD_NUMBER: _ClassVar[int]
@@ -127,6 +138,7 @@ class SessionConfig(_message.Message):
     LOOKAHEAD_ALL_FIELD_NUMBER: _ClassVar[int]
     SELECTION_FIELD_NUMBER: _ClassVar[int]
     RESUME_FIELD_NUMBER: _ClassVar[int]
+    SPEED_FIELD_NUMBER: _ClassVar[int]
     model: str
     source: str
     mode: Mode
@@ -136,7 +148,8 @@ class SessionConfig(_message.Message):
     lookahead_all: bool
     selection: Selection
     resume: Resume
-    def __init__(self, model: _Optional[str] = ..., source: _Optional[str] = ..., mode: _Optional[_Union[Mode, str]] = ..., temporal: _Optional[_Union[Temporal, str]] = ..., reweight: _Optional[_Union[Reweight, str]] = ..., lookahead_frames: _Optional[int] = ..., lookahead_all: _Optional[bool] = ..., selection: _Optional[_Union[Selection, _Mapping]] = ..., resume: _Optional[_Union[Resume, _Mapping]] = ...) -> None: ...
+    speed: Speed
+    def __init__(self, model: _Optional[str] = ..., source: _Optional[str] = ..., mode: _Optional[_Union[Mode, str]] = ..., temporal: _Optional[_Union[Temporal, str]] = ..., reweight: _Optional[_Union[Reweight, str]] = ..., lookahead_frames: _Optional[int] = ..., lookahead_all: _Optional[bool] = ..., selection: _Optional[_Union[Selection, _Mapping]] = ..., resume: _Optional[_Union[Resume, _Mapping]] = ..., speed: _Optional[_Union[Speed, str]] = ...) -> None: ...
 
 class Selection(_message.Message):
     __slots__ = ("min_score", "classes", "class_min_scores", "candidates")

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 import typer
 
 from tubelet_cli import server_options
-from tubelet_cli.temporal_options import TemporalOption
+from tubelet_cli.temporal_options import SpeedOption, TemporalOption
 
 
 def bench(
@@ -28,6 +28,7 @@ def bench(
     ] = "auto",
     model: Annotated[str, typer.Option(metavar="NAME", help="One of the server's models.")] = "",
     temporal: TemporalOption = None,
+    speed: SpeedOption = "exact",
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, not tables.")] = False,
     tls: server_options.TlsOption = False,
     ca: server_options.CaOption = None,
@@ -47,7 +48,9 @@ def bench(
     address = server or DEFAULT_ADDRESS
     connection = server_options.connection_from(address, tls, ca, cert, key, token_file)
     method = f"TEMPORAL_{temporal or 'unspecified'}".upper()
-    config = pb.SessionConfig(model=model, mode=pb.MODE_LIVE, temporal=method)
+    config = pb.SessionConfig(
+        model=model, mode=pb.MODE_LIVE, temporal=method, speed=f"SPEED_{speed.upper()}"
+    )
     clip = Clip.read(video, encoding, connection.local)
     workload = Workload(clip, fps, p99 / 1000, seconds, config)
     report = Report(model_of(connection, config), workload, [])

@@ -53,6 +53,7 @@ def detect(
     temporal: chains.TemporalOption = None,
     reweight: chains.ReweightOption = None,
     lookahead: chains.LookaheadOption = None,
+    speed: chains.SpeedOption = "exact",
     min_score: chains.MinScoreOption = None,
     classes: Annotated[
         list[str] | None,
@@ -118,6 +119,7 @@ def detect(
         temporal=temporal,
         reweight=reweight,
         lookahead=chains.parse_lookahead(lookahead),
+        speed=speed,
         mode=mode,
         fps=fps,
         sequence=sequence,

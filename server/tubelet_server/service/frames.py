@@ -11,6 +11,7 @@ from tubelet.media import Decoded, PacketDecoder, decode_image
 from tubelet.v1 import detector_pb2 as pb
 from tubelet_server.engine import EngineInput
 from tubelet_server.engine.inputs import MAX_PROPOSALS
+from tubelet_server.service.gating import Gatekeeper
 from tubelet_server.service.job import Job
 from tubelet_server.service.plan import Plan
 from tubelet_server.service.refusal import exhausted
@@ -28,6 +29,7 @@ class FrameDecoder:
         self._limits = limits
         self._packets: PacketDecoder | None = None
         self._cuts = CutDetector() if plan.tracks else None
+        self._gatekeeper = plan.gate and Gatekeeper(plan.gate)
         self._padded_sizes: set[tuple[int, int]] = set()
         self._next_number, self._next_time = 0, 0.0
         if plan.last_shown:
@@ -53,6 +55,10 @@ class FrameDecoder:
         began = monotonic()
         return self._jobs(self._end_video(), began, began)
 
+    def release(self) -> list[Job]:
+        """Return the frame that the gate has kept back, now that no other follows it."""
+        return self._gatekeeper.release() if self._gatekeeper else []
+
     def _end_video(self) -> list[Decoded]:
         packets, self._packets = self._packets, None
         return packets.flush() if packets else []
@@ -74,9 +80,12 @@ class FrameDecoder:
 
     def _jobs(self, decoded: list[Decoded], received: float, began: float) -> list[Job]:
         jobs = [self._job(one, received) for one in decoded]
+        ready = jobs
+        if self._gatekeeper:
+            ready = [passed for job in jobs for passed in self._gatekeeper.admit(job)]
         for job in jobs:
             job.decode_seconds = (monotonic() - began) / len(jobs)
-        return jobs
+        return ready
 
     def _job(self, decoded: Decoded, received: float) -> Job:
         number = self._next_number if decoded.number is None else decoded.number

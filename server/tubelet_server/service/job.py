@@ -5,6 +5,7 @@ from typing import Literal
 
 from tubelet_server.boxes import Candidates
 from tubelet_server.engine import EngineInput
+from tubelet_server.temporal.frames import Sight
 
 Outcome = Literal["ok", "invalid", "dropped"]
 
@@ -17,6 +18,7 @@ class Job:
     width: int = 0
     height: int = 0
     cut: bool = False  # a new scene begins here
+    sight: Sight = "detected"
 
     # Until inference ends.
     input: EngineInput | None = None

@@ -39,6 +39,9 @@ class Metrics:
         self._sessions = Gauge("sessions", "Open sessions.", ["mode"], **own)
         self._calls = Counter("calls", "Ended calls, by status.", ["method", "code"], **own)
         self._frames = Counter("frames", "Answered frames.", ["model", "mode", "outcome"], **own)
+        self._spared = Counter(
+            "spared_frames", "Frames answered without the detector.", ["model"], **own
+        )
         stages = Histogram(
             "stage_seconds",
             "Time of a frame in each stage.",
@@ -60,6 +63,7 @@ class Metrics:
         self._batches = {engine: batches.labels(engine.model.name) for engine in engines}
         for engine in engines:
             model = engine.model
+            self._spared.labels(model.name)
             fallback.labels(model.name).set(engine.fallback)
             facts = {"sha256": model.sha256, "architecture": model.info.architecture}
             models.labels(model.name).info(facts | {"device": engine.device})
@@ -95,7 +99,8 @@ class Metrics:
             self._cameras.watching(name) if plan.live and name else nullcontext() as camera,
         ):
             outcomes = self._outcomes(plan.engine, plan.mode)
-            yield SessionMetrics(self._stages[plan.mode], outcomes, camera)
+            spared = self._spared.labels(plan.engine.model.name)
+            yield SessionMetrics(self._stages[plan.mode], outcomes, spared, camera)
 
     def _outcomes(self, engine: Engine, mode: str) -> dict[str, Counter]:
         return {
@@ -108,20 +113,29 @@ class SessionMetrics:
     """One session's series, looked up once instead of for each frame."""
 
     def __init__(
-        self, stages: dict[str, Histogram], outcomes: dict[str, Counter], camera: Camera | None
+        self,
+        stages: dict[str, Histogram],
+        outcomes: dict[str, Counter],
+        spared: Counter,
+        camera: Camera | None,
     ) -> None:
         self._stages = stages
         self._outcomes = outcomes
+        self._spared = spared
         self._camera = camera
 
     def arrived(self, now: float) -> None:
         if self._camera:
             self._camera.last_frame = now
 
-    def answered(self, outcome: Outcome, timing: dict[str, float]) -> None:
+    def answered(self, outcome: Outcome, timing: dict[str, float], spared: bool) -> None:
         self._outcomes[outcome].inc()
         if self._camera:
             self._camera.frames[outcome] += 1
-        if outcome == "ok":  # a drop is quick, and would flatter the latency
-            for stage, seconds in timing.items():
+        if outcome != "ok":  # a drop is quick, and would flatter the latency
+            return
+        for stage, seconds in timing.items():
+            if spared and stage == "inference":
+                self._spared.inc()
+            else:
                 self._stages[stage].observe(seconds)

@@ -12,7 +12,8 @@ from tubelet.v1 import detector_pb2 as pb
 from tubelet_server.engine import Engine
 from tubelet_server.service.refusal import Refusal, invalid
 from tubelet_server.service.settings import Limits
-from tubelet_server.temporal import TemporalSettings, TemporalStage, Tracked
+from tubelet_server.temporal import Gate, TemporalSettings, TemporalStage, Tracked
+from tubelet_server.temporal.gate import PACES, Speed
 from tubelet_server.temporal.settings import DEFAULT_LOOKAHEAD
 
 MAX_SOURCE_LENGTH = 4096
@@ -21,6 +22,7 @@ MAX_TRACK = 1 << 62
 
 _METHODS = {pb.TEMPORAL_OFF: "off", pb.TEMPORAL_CHAINS: "chains", pb.TEMPORAL_BRIDGED: "bridged"}
 _REWEIGHTS = {pb.REWEIGHT_UNSPECIFIED: None, pb.REWEIGHT_AVG: "avg", pb.REWEIGHT_MAX: "max"}
+_SPEEDS: dict[int, Speed] = {pb.SPEED_BALANCED: "balanced", pb.SPEED_FAST: "fast"}
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,7 @@ class Plan:
     engine: Engine
     config: pb.SessionConfig  # as the client is told it
     stage: TemporalStage
+    gate: Gate | None
     last_shown: pb.FrameResult | None  # the number and time that a resumed session follows
 
     @property
@@ -53,12 +56,19 @@ def make_plan(asked: pb.SessionConfig, engines: dict[str, Engine], limits: Limit
     config = _with_defaults(asked, limits)
     config.model = engine.model.name
     selection, info = config.selection, engine.model.info
+    lookahead, gate = None if config.lookahead_all else config.lookahead_frames, None
+    if speed := _SPEEDS.get(config.speed):
+        if lookahead and lookahead > 1:
+            lookahead -= 1  # the frame that the gate keeps back counts towards it
+            gate = Gate(speed, longest_run=lookahead)
+        else:
+            gate = Gate(speed, longest_run=math.inf if lookahead is None else 0)
     try:
         settings = TemporalSettings.for_model(
             info,
             method="candidates" if selection.candidates else _METHODS[config.temporal],
             reweight=_REWEIGHTS[config.reweight],
-            lookahead=None if config.lookahead_all else config.lookahead_frames,
+            lookahead=lookahead,
             min_score=selection.min_score if selection.HasField("min_score") else None,
             classes=tuple(selection.classes),
             class_min_scores=dict(selection.class_min_scores),
@@ -68,7 +78,8 @@ def make_plan(asked: pb.SessionConfig, engines: dict[str, Engine], limits: Limit
     except InputError as fault:
         raise invalid(str(fault)) from fault
     last = asked.resume.recent[-1] if recent else None
-    return Plan(engine, config, stage, last and pb.FrameResult(number=last.number, time=last.time))
+    shown = last and pb.FrameResult(number=last.number, time=last.time)
+    return Plan(engine, config, stage, gate, shown)
 
 
 def describe(engine: Engine) -> pb.Model:
@@ -86,7 +97,8 @@ def describe(engine: Engine) -> pb.Model:
 
 
 def _with_defaults(asked: pb.SessionConfig, limits: Limits) -> pb.SessionConfig:
-    for name, kind in ("mode", pb.Mode), ("temporal", pb.Temporal), ("reweight", pb.Reweight):
+    kinds = {"mode": pb.Mode, "temporal": pb.Temporal, "reweight": pb.Reweight, "speed": pb.Speed}
+    for name, kind in kinds.items():
         if getattr(asked, name) not in kind.values():
             raise invalid(f"this server knows no {name} {getattr(asked, name)}")
     live = asked.mode == pb.MODE_LIVE
@@ -96,7 +108,13 @@ def _with_defaults(asked: pb.SessionConfig, limits: Limits) -> pb.SessionConfig:
         temporal=asked.temporal or pb.TEMPORAL_BRIDGED,
         reweight=asked.reweight,
         selection=asked.selection,
+        speed=asked.speed or pb.SPEED_EXACT,
     )
+    speed = _SPEEDS.get(config.speed)
+    if speed and (asked.selection.candidates or config.temporal != pb.TEMPORAL_BRIDGED):
+        raise invalid(
+            f"the speed {speed} skips frames, which only the bridged temporal stage can fill in"
+        )
     if asked.selection.candidates or asked.temporal == pb.TEMPORAL_OFF:
         config.temporal, config.lookahead_frames = pb.TEMPORAL_OFF, 0
     elif asked.lookahead_all:
@@ -111,7 +129,8 @@ def _with_defaults(asked: pb.SessionConfig, limits: Limits) -> pb.SessionConfig:
             )
         config.lookahead_frames = asked.lookahead_frames
     else:
-        config.lookahead_frames = 0 if live else min(DEFAULT_LOOKAHEAD, limits.lookahead)
+        for_cameras = PACES[speed].live_lookahead if speed else 0
+        config.lookahead_frames = min(for_cameras if live else DEFAULT_LOOKAHEAD, limits.lookahead)
     return config
 
 

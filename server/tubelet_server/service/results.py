@@ -5,12 +5,14 @@ from time import monotonic
 
 from tubelet.errors import InputError
 from tubelet.v1 import detector_pb2 as pb
+from tubelet_server.boxes import Candidates
 from tubelet_server.service.budget import Budget
 from tubelet_server.service.job import Job
 from tubelet_server.service.metrics import SessionMetrics
 from tubelet_server.service.plan import Plan
 from tubelet_server.service.refusal import exhausted, unavailable
 from tubelet_server.temporal import Observation, Tracked
+from tubelet_server.temporal.frames import NOTHING
 from tubelet_server.temporal.settings import DEFAULT_LOOKAHEAD
 
 # About what a frame inside a look-ahead costs: itself, and each of its candidate boxes.
@@ -35,16 +37,23 @@ class Answerer:
         self._stage = plan.stage
         self._metrics = metrics
         self._budget = budget
+        self._last_seen: Job | None = None  # the last that was meant for the detector
+        self._last_candidates: Candidates | None = None
 
     def push(self, job: Job) -> list[bytes]:
-        assert job.outcome
         if job.out_of_memory:  # an answer of "invalid" would lose a good frame for ever
             raise unavailable(f"the device has too little free memory for frame {job.number}")
         began = monotonic()
+        if job.sight == "detected":
+            self._last_seen, self._last_candidates = job, job.candidates
+        elif job.sight == "repeated" and self._last_seen:
+            job.candidates = self._last_candidates
+            job.outcome, job.error = self._last_seen.outcome, self._last_seen.error
+        assert job.outcome
         observation = Observation(
             time=job.time,
             candidates=job.candidates,
-            status="detected" if job.outcome == "ok" else job.outcome,
+            status=job.sight if job.outcome == "ok" else job.outcome,
             cut=job.cut,
             size=(job.width, job.height) if job.width else None,
         )
@@ -75,9 +84,21 @@ class Answerer:
         self._budget.free(sum(job.held_bytes for job in self.held))
         self.held.clear()
 
+    def _lost_detection(self) -> Job | None:
+        """Return the failed job that should have filled in a skipped one, unless another has."""
+        lost = None
+        for job in self.held:
+            if job.sight != "skipped":
+                if job.outcome == "ok":
+                    return None
+                lost = lost or job
+        return lost
+
     def _answer(self, tracked: Tracked, now: float) -> bytes:
         job = self.held.popleft()
         self._budget.free(job.held_bytes)
+        if job.sight == "skipped" and (lost := self._lost_detection()):
+            job.outcome, job.error, tracked = lost.outcome, lost.error, NOTHING
         assert job.outcome
         work = job.decode_seconds + job.inference_seconds + job.temporal_seconds
         timing = {
@@ -88,7 +109,7 @@ class Answerer:
             "lookahead": now - job.tracked,
             "total": now - job.received,
         }
-        self._metrics.answered(job.outcome, timing)
+        self._metrics.answered(job.outcome, timing, spared=job.sight != "detected")
         response = pb.StreamResponse()
         response.results.add(
             number=job.number,

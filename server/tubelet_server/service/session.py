@@ -223,6 +223,8 @@ class Session:
         if ended and not self.refusal and self._queue(self._decoder.flush):
             return True
         paused = self._line.live and monotonic() - self._last_arrival > LIVE_PAUSE_SECONDS
+        if (ended or paused) and self._queue(self._decoder.release):
+            return True
         if not self._jobs and (ended or paused):
             self._outbox.extend(self._answerer.flush())
             self._finished = ended
@@ -275,4 +277,5 @@ class Session:
     def _discard(self) -> None:
         self._empty_inbox()
         self._shared.batcher.withdraw(self._line)
+        self._decoder.release()
         self._jobs.clear()

@@ -107,7 +107,9 @@ def find_chains(
 
 
 @compiled_part
-def _reach(boxes: Floats, box: int, start: int, stop: int, threshold: np.float32) -> tuple[int, int]:
+def _reach(
+    boxes: Floats, box: int, start: int, stop: int, threshold: np.float32
+) -> tuple[int, int]:
     """Narrow rows `start:stop`, which are in x1 order, to those that could overlap `box` enough."""
     slack = (boxes[box, 2] - boxes[box, 0]) * (1.001 - threshold)
     first = _bisect(boxes, start, stop, boxes[box, 0] - slack / threshold)

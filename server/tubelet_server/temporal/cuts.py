@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tubelet_server.compiling import compiled, compiled_part
+from tubelet_server.temporal.thumbnails import Thumbnail, thumbnail
 
 _ROWS, _COLUMNS = 24, 32  # of a thumbnail
 _SAMPLES = 3  # pixels along each side of a thumbnail's cell
@@ -11,8 +12,6 @@ _FURTHEST_PAN = 6  # cells a frame
 _FLAT = 8.0  # grey levels of contrast, below which a difference is noise
 _LEAST_CHANGE = 0.45  # of the two frames' contrast
 _SURPRISE = 2.0  # times the usual change
-
-Thumbnail = NDArray[np.float32]  # (rows, columns * 3)
 
 
 class CutDetector:
@@ -27,9 +26,7 @@ class CutDetector:
         self._usual = 0.0
 
     def is_cut(self, rgb: NDArray[np.uint8]) -> bool:
-        height, width = rgb.shape[:2]
-        samples = rgb[_spread(height, _ROWS)[:, None], _spread(width, _COLUMNS)]
-        last, self._last = self._last, _thumbnail(np.ascontiguousarray(samples))
+        last, self._last = self._last, thumbnail(rgb, _ROWS, _COLUMNS, _SAMPLES)
         if last is None:
             return False
         bar = max(_LEAST_CHANGE, _SURPRISE * self._usual)
@@ -39,22 +36,6 @@ class CutDetector:
         # A cut counts for little, so that one shortly after it is still seen.
         self._usual += 0.3 * (min(change, bar) - self._usual)
         return change > bar
-
-
-def _spread(pixels: int, cells: int) -> NDArray[np.int64]:
-    return np.arange(1, 2 * cells * _SAMPLES, 2) * pixels // (2 * cells * _SAMPLES)
-
-
-@compiled
-def _thumbnail(samples: NDArray[np.uint8]) -> Thumbnail:
-    cells = np.zeros((_ROWS, _COLUMNS * 3), np.float32)
-    for y in range(_ROWS * _SAMPLES):
-        for x in range(_COLUMNS * _SAMPLES):
-            for colour in range(3):
-                cells[y // _SAMPLES, x // _SAMPLES * 3 + colour] += (
-                    samples[y, x, colour] / _SAMPLES**2
-                )
-    return cells
 
 
 @compiled_part

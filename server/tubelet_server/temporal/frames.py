@@ -11,11 +11,15 @@ from tubelet_server.boxes import NO_CANDIDATES, Candidates, Floats, Indices
 
 USUAL_STEP = 1 / 25  # seconds between frames, where their times do not tell
 
+# What the gate makes of a frame. A repeated one looks like the last that was detected, and is given
+# its candidates. A skipped one is filled in from the detections on either side.
+Sight = Literal["detected", "repeated", "skipped"]
+
 
 class Observation(NamedTuple):
     time: float  # seconds
-    candidates: Candidates | None  # None unless the status is "detected"
-    status: Literal["detected", "skipped", "dropped", "invalid"] = "detected"
+    candidates: Candidates | None  # None unless the status is "detected" or "repeated"
+    status: Sight | Literal["dropped", "invalid"] = "detected"
     cut: bool = False  # this frame begins a new scene
     size: tuple[int, int] | None = None  # width, height in pixels, where known
 

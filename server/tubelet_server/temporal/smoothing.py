@@ -15,6 +15,7 @@ _OWN_SHARE = 0.3  # of a box's score; the rest is its track's
 _FLICKER_SHARE = 0.15  # of its score, left to a box with no support
 _SUPPORT_POWER = 0.6
 _FILL_SHARE = 0.9  # of its track's score, left to a filled box right beside a sighting
+_ROUNDING = 1.0001  # spans are float32
 
 Pair = tuple[float, float]
 
@@ -67,8 +68,10 @@ def read_frame(
             x, y = x + share * (end[0] - x), y + share * (end[1] - y)
             width, height = width + share * (end[2] - width), height + share * (end[3] - height)
             score += share * (_score(sightings, after, scene, uses_max)[0] - score)
-            # Doubt grows as a Brownian bridge's variance does: most in the middle of a long gap.
-            score *= _FILL_SHARE * sightings[after]["trust"] * np.exp(-gap * share * (1 - share))
+            score *= sightings[after]["trust"]
+            if gap > _ROUNDING * sightings[after]["span"]:  # the detector looked, and missed it
+                # Doubt grows as a Brownian bridge's variance does: most in the middle of a gap.
+                score *= _FILL_SHARE * np.exp(-gap * share * (1 - share))
         x, y = x + shift[0], y + shift[1]
         boxes[count, 0], boxes[count, 2] = x - width / 2, x + width / 2
         boxes[count, 1], boxes[count, 3] = y - height / 2, y + height / 2

@@ -13,6 +13,7 @@ from tubelet_server.temporal.bridged import Bridged
 from tubelet_server.temporal.chains import Chains
 from tubelet_server.temporal.cuts import CutDetector
 from tubelet_server.temporal.frames import NOTHING, USUAL_STEP, Observation, Tracked
+from tubelet_server.temporal.gate import Gate
 from tubelet_server.temporal.settings import LONGEST_PAUSE, TemporalSettings
 from tubelet_server.temporal.track_ids import TrackIds
 
@@ -26,7 +27,7 @@ _CHAIN_ID_MEMORY = 0.5  # seconds
 class _Held(NamedTuple):
     clock: float
     cut: bool
-    invalid: bool
+    status: str
 
 
 class TemporalStage:
@@ -77,7 +78,7 @@ class TemporalStage:
         self._advance(observation.time)
         cut = self._begins_scene(observation, detected=candidates is not None)
         self._method.add(self._clock, candidates, cut, observation.size)
-        self._held.append(_Held(self._clock, cut, observation.status == "invalid"))
+        self._held.append(_Held(self._clock, cut, observation.status))
         lookahead = self._settings.lookahead
         if lookahead is None or len(self._held) <= lookahead:
             return []
@@ -119,16 +120,17 @@ class TemporalStage:
         held, frame = self._held.popleft(), self._method.take(self._uses_max, flushing)
         if held.cut:
             self._ids.forget()
-        if held.invalid or not len(frame.scores):
+        if held.status == "invalid" or not len(frame.scores):
             return NOTHING
         wanted = frame.scores >= self._min_scores.take(frame.classes)
         ids = self._ids.assign(held.clock, frame, wanted)
-        return Tracked(*frame[:3], ids, frame.interpolated).take(wanted.nonzero()[0])
+        filled = frame.interpolated | (held.status == "repeated")
+        return Tracked(*frame[:3], ids, filled).take(wanted.nonzero()[0])
 
 
 def _candidates(observation: Observation) -> Candidates | None:
     """Return the boxes in the one layout that is compiled for, so that no session compiles."""
-    if observation.status != "detected" or observation.candidates is None:
+    if observation.status not in ("detected", "repeated") or observation.candidates is None:
         return None
     boxes, scores, classes = observation.candidates
     if not len(scores):
@@ -143,9 +145,11 @@ def _candidates(observation: Observation) -> Candidates | None:
 def warm_up() -> None:
     """Compile, or load from the cache, all that a session would."""
     candidates = Candidates(np.array([[0, 0, 9, 9]]), np.array([0.9]), np.array([0]))
-    cuts = CutDetector()
-    for _ in range(2):
-        cuts.is_cut(np.zeros((1, 1, 3), np.uint8))
+    cuts, gate = CutDetector(), Gate("fast")
+    for frame, grey in enumerate((0, 255)):
+        rgb = np.full((1, 1, 3), grey, np.uint8)
+        cuts.is_cut(rgb)
+        gate.judge(rgb, frame * USUAL_STEP)
     for method in ("chains", "bridged"):
         stage = TemporalStage(TemporalSettings(("object",), method, lookahead=1))
         for frame in range(3):
