@@ -183,5 +183,5 @@ def _serve(model: ModelFile, frames: list[EngineInput]) -> list[Candidates]:
     for frame in frames:
         (found,) = engine.detect([frame])
         kept, _ = nms(found, limits.nms_iou, limits.max_detections)
-        served.append(Candidates(*(column[kept] for column in found)))
+        served.append(found.take(kept))
     return served

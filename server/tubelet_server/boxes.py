@@ -19,6 +19,9 @@ class Candidates(NamedTuple):
     scores: NDArray[np.float32]  # (N,)
     classes: NDArray[np.int32]  # (N,): indices into the class names; there is no background
 
+    def take(self, rows: Indices) -> "Candidates":
+        return Candidates(self.boxes[rows], self.scores[rows], self.classes[rows])
+
 
 NO_CANDIDATES = Candidates(
     np.empty((0, 4), np.float32), np.empty(0, np.float32), np.empty(0, np.int32)

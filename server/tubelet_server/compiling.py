@@ -3,7 +3,7 @@
 import zlib
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numba
 from numba.extending import register_jitable
@@ -25,8 +25,8 @@ def compiled(function: Function) -> Function:
     # Numba watches only the function's own file, and would miss a change to a helper in another.
     # It names cache files after the function, so the name carries a checksum of them all.
     function.__qualname__ += f"_{_CHECKSUM:08x}"
-    options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+    options: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
     try:
-        return numba.njit(function, cache=True, **options)
+        return cast(Function, numba.njit(function, cache=True, **options))
     except RuntimeError:  # no folder is writable, as in a read-only container
-        return numba.njit(function, **options)
+        return cast(Function, numba.njit(function, **options))

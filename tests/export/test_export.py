@@ -47,6 +47,21 @@ def test_without_calibration_ranks_are_cautious_and_said_to_be_unchecked(tmp_pat
     assert max(weights, key=lambda w: len(w.raw_data)).data_type == onnx.TensorProto.FLOAT16
 
 
+def test_int8_keeps_the_boxes_in_a_smaller_file_that_a_gpu_refuses(tmp_path):
+    frames = [photo[shift:] for shift in range(0, 32, 8) for photo in (ASTRONAUT, CHELSEA, CHELSEA)]
+    whole, quantised = (
+        tubelet_export.export(small(), tmp_path / name, svd="off", calibrate=frames, int8=int8)
+        for name, int8 in (("whole.onnx", False), ("int8.onnx", True))
+    )
+    assert quantised.size < whole.size / 2
+    assert quantised.agreement.boxes > 100 and quantised.agreement.share > 0.7
+    assert "on 6 frames that int8 was not fitted to" in str(quantised)
+    with pytest.raises(ModelError, match="exported with --int8, which is for a CPU"):
+        Engine(read_model(quantised.path), "cuda")
+    with pytest.raises(InputError, match="--int8 needs --calibrate"):
+        tubelet_export.export(small(), tmp_path / "m.onnx", int8=True)
+
+
 def test_a_fast_rcnn_with_max_pooling_is_served_on_outside_proposals(tmp_path):
     detector = from_torchvision(small())
     detector.rpn, detector.pooling = None, Pooling("max", 5, (8,))

@@ -23,7 +23,6 @@ from tubelet_server.engine.plan import CutPlan
 from tubelet_server.engine.self_check import agrees_with_reference
 from tubelet_server.model_file import read_model
 
-pytestmark = pytest.mark.xdist_group("stage_parity")
 BUILDERS = [architectures.RESNET, architectures.RESNET_V2, architectures.MOBILENET_320]
 
 

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -31,8 +32,10 @@ def to_int8(
     model: onnx.ModelProto, frames: Sequence[EngineInput], settings: Preprocessing
 ) -> onnx.ModelProto:
     """Return `model` with weights scaled by channel, and activations by their range on `frames`."""
-    logging.getLogger().setLevel(logging.ERROR)
-    with TemporaryDirectory() as folder:
+    with TemporaryDirectory() as folder, ExitStack() as undo:
+        # The quantiser logs advice that does not apply, and to the root logger.
+        undo.callback(logging.disable, logging.root.manager.disable)
+        logging.disable(logging.WARNING)
         source, path = Path(folder) / "fp32.onnx", Path(folder) / "int8.onnx"
         onnx.save(model, source)  # given the model itself, the quantiser would strip its weights
         quantization.quantize_static(

@@ -99,5 +99,6 @@ def _detect(
         strengths = rows @ layer.right[:rank].T if index else rows[:, :rank]
         rows = torch.relu(strengths @ layer.left[:, :rank].T + layer.bias)
     head = detector.head
-    scores, boxes = head.decode(*head.predictor(rows), sample.proposals, sample.sizes)
+    logits, offsets = head.predictor(rows)
+    scores, boxes = head.decode(logits, offsets, sample.proposals, sample.sizes)
     return detections(scores[0], boxes[0], detector.info.thresholds)

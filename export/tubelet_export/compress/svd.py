@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
@@ -61,4 +61,4 @@ def compress(
 
 
 def rank_of(layer: nn.Module) -> int | None:
-    return layer[0].out_features if isinstance(layer, nn.Sequential) else None
+    return cast(nn.Linear, layer[0]).out_features if isinstance(layer, nn.Sequential) else None

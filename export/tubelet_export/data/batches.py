@@ -73,7 +73,7 @@ class Batches(TorchDataset[Batch]):
         random = np.random.default_rng([self._seed, 2, number])
         frames = [self._dataset.training[row] for row in self._sampler.batch(number)]
         settings = self._settings
-        scales = random.uniform(*sorted(settings.scale), len(frames))
+        scales = random.uniform(min(settings.scale), max(settings.scale), len(frames))
         if settings.mosaic:
             side = settings.mosaic[number * len(settings.mosaic) // self._count]
             fitting = Preprocessing(side, side)

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -99,7 +99,7 @@ def _only(classes: tuple[str, ...], frame: LabelledFrame) -> LabelledFrame:
     kept = np.isin(frame.labels, classes)
     if kept.all():
         return frame
-    columns = {
+    columns: dict[str, Any] = {
         name: value[kept]
         for name, value in vars(frame).items()
         if isinstance(value, np.ndarray) and name != "bystanders"  # which has rows of its own

@@ -61,7 +61,7 @@ def build_graph(detector: Detector) -> onnx.ModelProto:
 
 
 def store_in_half(model: onnx.ModelProto) -> None:
-    """Keep large matrices and filters as fp16 behind a Cast, which onnxruntime folds when it loads."""
+    """Keep large matrices and filters as fp16 behind a Cast, which onnxruntime folds at load."""
     for weight in model.graph.initializer:
         large = len(weight.dims) > 1 and np.prod(weight.dims) > _FEWEST_TO_HALVE
         if weight.data_type != TensorProto.FLOAT or not large:

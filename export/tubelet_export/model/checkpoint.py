@@ -35,7 +35,7 @@ def load_checkpoint(checkpoint: str | Path, hints: Hints) -> Loaded:
     if str(checkpoint).startswith(PUBLISHED):
         model, name = _published(str(checkpoint).removeprefix(PUBLISHED))
         _apply(hints, model)
-        assumed = []
+        assumed: list[str] = []
     else:
         path = Path(checkpoint)
         if path.suffix.lower() == ".onnx":

@@ -36,17 +36,17 @@ def from_torchvision(
     model: nn.Module, classes: Sequence[str] | None = None, architecture: str | None = None
 ) -> Detector:
     """Take the weights and every setting of `model`, which is left as it was."""
-    model = plain_copy(model)
-    _unfreeze_norms(model)
-    heads = model.roi_heads
+    plain = plain_copy(model)
+    _unfreeze_norms(plain)
+    heads = plain.roi_heads
     info = ModelInfo(
-        architecture=architecture or architecture_of(model.state_dict()) or "custom",
+        architecture=architecture or architecture_of(plain.state_dict()) or "custom",
         classes=class_names(classes, heads.box_predictor.cls_score.out_features, "the model"),
-        preprocessing=_preprocessing(model),
+        preprocessing=_preprocessing(plain),
         thresholds=Thresholds(heads.score_thresh, heads.nms_thresh, heads.detections_per_img),
     )
-    rpn = RegionProposer(model.rpn.head, _proposal_settings(model))
-    return Detector(info, model.backbone, rpn, _pooling(model), _head(model)).eval()
+    rpn = RegionProposer(plain.rpn.head, _proposal_settings(plain))
+    return Detector(info, plain.backbone, rpn, _pooling(plain), _head(plain)).eval()
 
 
 def _preprocessing(model: FasterRCNN) -> Preprocessing:

@@ -66,7 +66,7 @@ class Objective(nn.Module):
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         frames = self._frames(batch)
         features = self.proposer.features(frames.pixels)
-        losses = {}
+        losses: dict[str, Tensor] = {}
         proposals = batch.proposals[:, : self.settings.training_proposals]
         if self.rpn is not None:
             predictions = self.rpn.predict(features)

@@ -52,7 +52,7 @@ _LISTS = {
     name
     for kind in _GROUPS.values()
     for name, hint in get_type_hints(kind).items()
-    if tuple in map(get_origin, (hint, *getattr(hint, "__args__", ())))
+    if any(get_origin(part) is tuple for part in (hint, *getattr(hint, "__args__", ())))
 }
 
 

@@ -33,7 +33,7 @@ def agreement(
     paired = boxes = 0
     for one, other in zip(expected, found, strict=True):
         for side, opposite in ((one, other), (other, one)):
-            confident = Candidates(*(column[side.scores > CONFIDENT] for column in side))
+            confident = side.take(np.flatnonzero(side.scores > CONFIDENT))
             paired += count_pairs(confident, opposite, *tolerance)
             boxes += len(confident.scores)
     return Agreement(paired, boxes)

@@ -14,11 +14,12 @@ from tubelet_server.engine import kernels
 from tubelet_server.engine.device import Grid, Kernel, Network
 from tubelet_server.engine.kernels import Array
 
-CORES: int = numba.config.NUMBA_DEFAULT_NUM_THREADS  # those that this process may run on
+# Those that this process may run on.
+CORES: int = numba.config.NUMBA_DEFAULT_NUM_THREADS  # type: ignore[attr-defined]
 
 
 class Cpu:
-    xp = np
+    xp: Any = np
     dtype: Any = np.float32
     span = 1 << 20
     # Few enough that pooled features stay in the cache, enough to pay for reading the weights.

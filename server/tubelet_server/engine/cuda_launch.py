@@ -22,7 +22,7 @@ def thread_of(kernel: Kernel) -> Callable[..., None]:
     """Return one thread's program. Neighbouring threads differ in the grid's last axis."""
 
     def thread(grid: Grid, arguments: tuple[Any, ...]) -> None:
-        index = cuda.grid(1)
+        index: int = cuda.grid(1)  # type: ignore[call-arg]
         if index < grid[0] * grid[1] * grid[2]:
             line = index // grid[2]
             kernel(line // grid[1], line % grid[1], index % grid[2], *arguments)

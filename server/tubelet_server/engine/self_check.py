@@ -41,7 +41,8 @@ def agrees_with_reference(plan: Plan, model: ModelFile) -> bool:
     # No threshold, so that a model of other things than people has boxes to compare too.
     for expected, found in zip(WholePlan(model)(frames, 0.0), plan(frames, 0.0), strict=True):
         rows = np.argsort(-expected.scores)[:_BEST]
-        best = Candidates(*(column[rows] for column in expected))
-        if count_pairs(best, found, _MIN_IOU, _SCORE_TOLERANCE) < _MIN_SHARE * len(rows):
+        if count_pairs(expected.take(rows), found, _MIN_IOU, _SCORE_TOLERANCE) < _MIN_SHARE * len(
+            rows
+        ):
             return False
     return True

@@ -29,7 +29,7 @@ def _evaluation(terms: int) -> NDArray[np.float64]:
     return np.vstack([np.vander(_POINTS, terms, increasing=True), np.eye(terms)[-1]])
 
 
-def _both_axes(transform: NDArray[np.float64]) -> NDArray[np.float32]:
+def _both_axes(transform: NDArray[np.floating]) -> NDArray[np.float32]:
     return np.kron(transform, transform).astype(np.float32)
 
 

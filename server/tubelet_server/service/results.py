@@ -46,8 +46,8 @@ class Answerer:
         began = monotonic()
         if job.sight == "detected":
             self._last_seen, self._last_candidates = job, job.candidates
-        elif job.sight == "repeated" and self._last_seen:
-            job.candidates = self._last_candidates
+        elif self._last_seen:  # a spared frame fails with the detection that it rests on
+            job.candidates = self._last_candidates if job.sight == "repeated" else None
             job.outcome, job.error = self._last_seen.outcome, self._last_seen.error
         assert job.outcome
         observation = Observation(
@@ -84,21 +84,13 @@ class Answerer:
         self._budget.free(sum(job.held_bytes for job in self.held))
         self.held.clear()
 
-    def _lost_detection(self) -> Job | None:
-        """Return the failed job that should have filled in a skipped one, unless another has."""
-        lost = None
-        for job in self.held:
-            if job.sight != "skipped":
-                if job.outcome == "ok":
-                    return None
-                lost = lost or job
-        return lost
-
     def _answer(self, tracked: Tracked, now: float) -> bytes:
         job = self.held.popleft()
         self._budget.free(job.held_bytes)
-        if job.sight == "skipped" and (lost := self._lost_detection()):
-            job.outcome, job.error, tracked = lost.outcome, lost.error, NOTHING
+        if job.sight == "skipped":  # it rests on the next detection too
+            after = next((later for later in self.held if later.sight != "skipped"), job)
+            if after.outcome != "ok":
+                job.outcome, job.error, tracked = after.outcome, after.error, NOTHING
         assert job.outcome
         work = job.decode_seconds + job.inference_seconds + job.temporal_seconds
         timing = {

@@ -123,7 +123,7 @@ class Server:
         model = read_model(path)
         engine = Engine(model, self._settings.device, self._settings.cpu_cores)
         # On a dead device, closing would fail too, and hide the cause.
-        resources.callback(lambda: self._failure or engine.close())
+        resources.callback(lambda: None if self._failure else engine.close())
         facts = {"model": model.name, "sha256": model.sha256, "device": engine.device}
         log.info("model loaded", extra=facts | {"fallback": engine.fallback})
         return engine

@@ -32,7 +32,8 @@ def find_chains(
 ) -> None:
     """Search one class. Ties go to the lower index, so runs repeat.
 
-    boxes: (N, 4), by step and then by x1; quickest in column order. Boxes link only to those of the step before.
+    boxes: (N, 4), by step and then by x1; quickest in column order. Boxes link only to those of
+        the step before.
     gains: (N,), what each box adds to a chain's sum.
     stop_at_single: stop once the best chain is one box, as the paper does, or else pass it over.
     heads: (N,), receives the index of the first box of each box's chain, or NONE.

@@ -39,7 +39,7 @@ class Tracked(NamedTuple):
         return cls(*candidates, np.zeros(count, np.int64), np.zeros(count, np.bool_))
 
     def take(self, rows: Indices) -> Tracked:
-        return self._make([column.take(rows, 0) for column in self])
+        return Tracked._make([column.take(rows, 0) for column in self])
 
 
 NOTHING = Tracked.untracked(NO_CANDIDATES)
