@@ -32,7 +32,7 @@ def files(tmp_path_factory):
     folder = tmp_path_factory.mktemp("propose")
     stills, video = write_scenes(folder / "scenes", 6, seed=0), folder / "scenes.mp4"
     with av.open(video, "w") as file:
-        stream = file.add_stream("mpeg4", 10, width=192, height=144)
+        stream = file.add_stream("libx264", 10, width=192, height=144)
         for path in sorted((stills / "images").iterdir()):
             file.mux(stream.encode(av.VideoFrame.from_image(Image.open(path))))
         file.mux(stream.encode())

@@ -4,6 +4,7 @@ import math
 from typing import NamedTuple
 
 _TICK = 0.001  # seconds: Matroska rounds timestamps to this
+_LEAST_STEP = 2e-6  # seconds: times are rounded to a microsecond, and must still differ
 _JUMP = 0.5  # seconds: a longer step back is a new clock, not jitter
 
 
@@ -31,7 +32,7 @@ class Timeline:
         elif stamp + self._offset < self.time - _JUMP:
             self.time += period
             self._offset = self.time - stamp
-        elif stamp + self._offset > self.time:
+        elif stamp + self._offset > self.time + _LEAST_STEP:
             self.time = stamp + self._offset
         else:
             self.time += _TICK
