@@ -2,7 +2,7 @@
 
     python -m benchmarks.speed_modes [CLIPS]
 
-Each clip is scored as it is, and with still stretches spliced in, which make it ten times as long.
+Each clip is scored as it is, and with still stretches spliced in, which make it six times as long.
 A stretch holds one frame under fresh sensor noise, and the whole is encoded as H.264.
 """
 
@@ -23,9 +23,9 @@ from tubelet.formats import read_truth
 from tubelet.media import open_source
 from tubelet_export.evaluate import evaluate
 
-MOVING_FRAMES, STRETCHES, STILL_PER_MOVING = 71, 3, 9
+MOVING_FRAMES, STRETCHES, STILL_PER_MOVING = 71, 7, 5
 NOISE = 2.0  # grey levels
-ROUNDS = 2
+ROUNDS = 3
 RUNS = {
     "per frame": {"temporal": "off"},
     "exact": {},
@@ -38,7 +38,7 @@ def write_video(frames, fps, path):
     random = np.random.default_rng(0)
     with av.open(path, "w") as container:
         stream = container.add_stream("libx264", fps, options={"preset": "veryfast"})
-        stream.height, stream.width = frames[0].shape[:2]
+        stream.codec_context.height, stream.codec_context.width = frames[0].shape[:2]
         noises = random.normal(0, NOISE, (7, *frames[0].shape)).round().astype(np.int16)
         for rgb in frames:
             noisy = (rgb + random.choice(noises)).clip(0, 255).astype(np.uint8)
@@ -67,7 +67,7 @@ def compare(client, title, video, truth):
     seconds, results = {}, {}
     for name, choices in RUNS.items():
         times = []
-        while len(times) < ROUNDS and sum(times) < 10:
+        while len(times) < ROUNDS and sum(times) < 6:
             began = time.perf_counter()
             stream = client.stream(video, min_score=0, classes=["person"], **choices)
             results[name] = [replace(result, source=truth.frames[0].source) for result in stream]
@@ -86,16 +86,16 @@ def delay(client, clip, folder):
     """
     frames, fps = pixels_of(clip, 40)
     (person,) = client.detect(frames[0], classes=["person"]).detections[0].boxes.astype(int)
-    figure = frames[0][person[1] : person[3], person[0] : person[2]]
+    figure = frames[0][person[1] : person[3], person[0] : person[2]][:, :160]
     waits = []
     for scene in ([frames[0]] * len(frames), frames):
         for arrival in range(12, 17):
             wide = [np.hstack([np.full_like(rgb[:, :160], 120), rgb]) for rgb in scene[:26]]
             for rgb in wide[arrival:]:
-                rgb[100 : 100 + len(figure), 20 : 20 + figure.shape[1]] = figure[:, :140]
+                rgb[100 : 100 + len(figure), : figure.shape[1]] = figure
             video = write_video(wide, fps, folder / "arrival.mp4")
             results = client.stream(video, speed="fast", classes=["person"])
-            shown = (r.frame for r in results if (r.detections.boxes[:, 2] < 165).any())
+            shown = (r.frame for r in results if (r.detections.boxes[:, 2] < 175).any())
             waits.append((next(shown) - arrival) / fps)
     return min(waits), max(waits)
 

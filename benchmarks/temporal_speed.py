@@ -5,7 +5,7 @@ python -m benchmarks.temporal_speed
 
 import sys
 import tracemalloc
-from itertools import cycle, islice
+from itertools import cycle, islice, product
 from time import process_time
 
 import numba
@@ -19,6 +19,7 @@ MILLISECONDS = 0.3
 GROWTH = 1.25  # from the first tenth of a long stream to the last
 METHODS = ("chains", "bridged")
 SCENES = {"10 objects of 30 boxes": (10, 30, 1), "30 objects of 10 boxes": (30, 10, 3)}
+MISSED = (0, 0.1)  # the twin searches anew for each chain, and a miss ends one
 
 
 def timed(function, *arguments, **choices):
@@ -31,8 +32,9 @@ def against_the_twin():
     compiled, met = numba.njit(reweigh), True
     plain_chains(list(clustered_clip(0, 2, 1, 1)), reweigh=compiled)
     print("Whole-clip chains, 300 frames of 300 boxes in one class, with NMS:")
-    for name, (objects, boxes_each, _) in SCENES.items():
-        clip = list(clustered_clip(0, 300, objects, boxes_each))
+    for (name, (objects, boxes_each, _)), missed in product(SCENES.items(), MISSED):
+        clip = list(clustered_clip(0, 300, objects, boxes_each, missed=missed))
+        name += f", missed in {missed:.0%} of frames"
         expected, slow = timed(lambda c=clip: run(plain_chains(c, reweigh=compiled), "off"))
         results, fast = min((timed(run, clip, "chains") for _ in range(3)), key=lambda r: r[1])
         assert_same(results, [result[:3] for result in expected])

@@ -56,7 +56,7 @@ def fastest_peers(tried: Iterator[Peer], frames: list[scenes.Frame]) -> dict[str
     best: dict[str, tuple[float, Peer]] = {}
     expected = None
     for peer in tried:
-        peer._replace(load=peer.load._replace(workers=1))(frames[: peer.load.batch])  # compiles
+        peer.warm_up(frames)
         spent, found = timed(partial(peer, frames))
         if expected is None:
             expected, best["reference"] = found, (spent, peer)

@@ -34,6 +34,12 @@ class Peer(NamedTuple):
     detect: Callable[[Sequence[Frame]], list[Any]]  # one batch
     load: Load
 
+    def warm_up(self, frames: Sequence[Frame]) -> None:
+        """Compile on one thread, for as many cores as a worker has: another count compiles anew."""
+        threads = CORES // self.load.workers
+        with ThreadPoolExecutor(1, None, torch.set_num_threads, (threads,)) as pool:
+            pool.submit(self.detect, frames[: self.load.batch]).result()
+
     def __call__(self, frames: Sequence[Frame]) -> list[Any]:
         workers, size = self.load
         batches = [frames[start : start + size] for start in range(0, len(frames), size)]

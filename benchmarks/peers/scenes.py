@@ -59,7 +59,7 @@ def _jpeg(frame: Frame) -> bytes:
 def _write_h264(frames: list[Frame], loops: int, path: Path) -> None:
     with av.open(path, "w") as container:
         stream = container.add_stream("libx264", 25, options={"preset": "veryfast", "crf": "20"})
-        stream.height, stream.width = frames[0].shape[:2]
+        stream.codec_context.height, stream.codec_context.width = frames[0].shape[:2]
         for frame in frames * loops:
             container.mux(stream.encode(av.VideoFrame.from_ndarray(frame)))
         container.mux(stream.encode())

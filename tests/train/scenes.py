@@ -15,7 +15,7 @@ from tubelet_export.train.run import train
 CLASSES = ("disc", "block")
 SMALL = {
     "architecture": "zf",
-    "head_width": 64,
+    "head_width": 256,
     "min_size": 96,
     "max_size": 128,
     "anchor_sizes": [28, 42],
@@ -24,7 +24,8 @@ SMALL = {
     "regions_per_image": 24,
     "training_proposals": 48,
     "batch_size": 2,
-    "learning_rate": 4e-4,
+    "optimizer": "sgd",
+    "learning_rate": 0.01,
     "validations": 1,
     "device": "cpu",
 }

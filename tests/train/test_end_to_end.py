@@ -12,8 +12,9 @@ from tubelet_export.model.hints import Hints
 from tubelet_server.model_file import read_model
 from tubelet_server.service import ServerSettings, running_server
 
-STEPS = 200
+STEPS = 300
 GOOD = 0.8  # mAP at IoU 0.5
+PRETRAINED = {"steps": 150, "optimizer": "adamw", "learning_rate": 3e-4}
 
 
 @pytest.fixture(scope="module")
@@ -54,10 +55,11 @@ def test_a_small_model_trains_exports_serves_and_finds_objects_in_unseen_frames(
     "settings",
     [
         {"schedule": "four-step", "steps": 900},
-        {"box_loss": "iou", "steps": 300},
-        {"architecture": "mobilenet", "steps": 200, "min_size": 192, "max_size": 256}
+        {"box_loss": "iou", "steps": STEPS},
+        PRETRAINED
+        | {"architecture": "mobilenet", "min_size": 192, "max_size": 256}
         | {"anchor_sizes": [56, 84]},
-        {"architecture": "resnet50", "steps": 120, "anchor_sizes": [16, 32, 64, 128, 256]},
+        PRETRAINED | {"architecture": "resnet50", "anchor_sizes": [16, 32, 64, 128, 256]},
     ],
     ids=["four-step", "iou", "pretrained-mobilenet", "pretrained-resnet50"],
 )

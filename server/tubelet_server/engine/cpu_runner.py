@@ -9,6 +9,8 @@ import numpy as np
 from tubelet.errors import ModelError
 from tubelet_server.boxes import Candidates
 from tubelet_server.engine.cpu import Cpu
+from tubelet_server.engine.cut import cut
+from tubelet_server.engine.folding import fold
 from tubelet_server.engine.inputs import EngineInput
 from tubelet_server.engine.plan import CutPlan
 from tubelet_server.engine.self_check import with_some_proposals
@@ -30,12 +32,16 @@ class CpuRunner:
         self.max_batch = max(
             1, min(_BATCH_PIXELS // (sizes.min_size * sizes.max_size), _MOST_FRAMES)
         )
-        usual_pixels = sizes.min_size * min(sizes.min_size * 4 // 3, sizes.max_size)
-        model = replace(model, graph=with_winograd(model.graph, usual_pixels))
         # Threads that share a frame wait for each other after every layer. That is worth it for
         # latency, but gives fewer frames a second than a frame on each core.
-        self._narrow = _warm_plan(model, 1)
-        self._wide = _warm_plan(model, cores) if cores > 1 else self._narrow
+        try:
+            plans = _warm_plans(model, sorted({1, cores}))
+        except Exception as error:  # onnxruntime's errors have no common base
+            reason = str(error).partition("\n")[0]
+            raise ModelError(
+                f"the model {model.name} is corrupt, and cannot run: {reason}"
+            ) from error
+        self._narrow, self._wide = plans[0], plans[-1]
         self._running, self._lock = 0, Lock()
 
     def __call__(self, frames: Sequence[EngineInput], min_score: float) -> list[Candidates]:
@@ -52,13 +58,14 @@ class CpuRunner:
         """Nothing outlives the sessions, which go with this object."""
 
 
-def _warm_plan(model: ModelFile, threads: int) -> CutPlan:
+def _warm_plans(model: ModelFile, thread_counts: list[int]) -> list[CutPlan]:
+    sizes = model.info.preprocessing
+    usual_pixels = sizes.min_size * min(sizes.min_size * 4 // 3, sizes.max_size)
+    model = replace(model, graph=with_winograd(model.graph, usual_pixels))
+    folding = fold(cut(model.graph), usual_pixels)
+    plans = [CutPlan(model, Cpu(threads), folding) for threads in thread_counts]
     # A sliver runs every kernel and node, and costs next to nothing.
-    sliver = np.zeros((1, 256, 3), np.uint8)
-    try:
-        plan = CutPlan(model, Cpu(threads))
-        plan([with_some_proposals(sliver, model.info.needs_proposals)], 1.0)
-    except Exception as error:  # onnxruntime's errors have no common base
-        reason = str(error).partition("\n")[0]
-        raise ModelError(f"the model {model.name} is corrupt, and cannot run: {reason}") from error
-    return plan
+    sliver = with_some_proposals(np.zeros((1, 256, 3), np.uint8), model.info.needs_proposals)
+    for plan in plans:
+        plan([sliver], 1.0)
+    return plans

@@ -23,10 +23,10 @@ def cut(model: onnx.ModelProto) -> Cut:
     pooling = attributes(pool)
     pooling.update(mode=pooling["mode"].decode(), strides=tuple(pooling["strides"]))
     return Cut(
-        _between(model, ["pixels", "sizes"], [*maps, *(propose.input if propose else ())]),
+        between(model, ["pixels", "sizes"], [*maps, *(propose.input if propose else ())]),
         attributes(propose) if propose else None,
         Pooling(**pooling),
-        _between(model, [pool.output[0], regions, "sizes"], ["scores", "boxes"]),
+        between(model, [pool.output[0], regions, "sizes"], ["scores", "boxes"]),
     )
 
 
@@ -42,7 +42,7 @@ def needed_for(
     return needed[::-1]
 
 
-def _between(model: onnx.ModelProto, inputs: list[str], outputs: list[str]) -> onnx.ModelProto:
+def between(model: onnx.ModelProto, inputs: list[str], outputs: list[str]) -> onnx.ModelProto:
     graph = model.graph
     values = {value.name: value for value in (*graph.input, *graph.value_info, *graph.output)}
     nodes = needed_for(graph.node, outputs, inputs)

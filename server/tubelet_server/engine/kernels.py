@@ -153,9 +153,7 @@ def choose_levels(
 
 
 @_portable
-def _sample(
-    start: Any, step: Any, index: int, count: int, length: int
-) -> tuple[Any, Any, Any, Any]:
+def sample(start: Any, step: Any, index: int, count: int, length: int) -> tuple[Any, Any, Any, Any]:
     """Return the two cells around one of a window's `count` samples, and their weights."""
     position = start + (float32(index) + float32(0.5)) * step
     first, second, share = _between(position, length)
@@ -165,7 +163,7 @@ def _sample(
 
 
 @_portable
-def _window(low: Any, high: Any, index: int, size: int, ratio: int) -> tuple[Any, Any, int]:
+def window_of(low: Any, high: Any, index: int, size: int, ratio: int) -> tuple[Any, Any, int]:
     """Along one side of a region: where a window starts, its samples' spacing, and their count."""
     extent = max(high - low, float32(1)) / float32(size)
     count = ratio if ratio > 0 else int(math.ceil(extent))  # noqa: RUF046 (a float on the GPU)
@@ -187,15 +185,15 @@ def roi_align(
     i, j = window // size, window % size
     x1, y1 = regions[frame, region, 0] / stride, regions[frame, region, 1] / stride
     x2, y2 = regions[frame, region, 2] / stride, regions[frame, region, 3] / stride
-    top, y_step, y_count = _window(y1, y2, i, size, ratio)
-    left, x_step, x_count = _window(x1, x2, j, size, ratio)
+    top, y_step, y_count = window_of(y1, y2, i, size, ratio)
+    left, x_step, x_count = window_of(x1, x2, j, size, ratio)
     # Two by two samples at a time: the usual ratio then takes one pass, and writes each value once.
     for down in range(0, y_count, 2):
-        ya, yb, va, vb = _sample(top, y_step, down, y_count, maps.shape[1])
-        yc, yd, vc, vd = _sample(top, y_step, down + 1, y_count, maps.shape[1])
+        ya, yb, va, vb = sample(top, y_step, down, y_count, maps.shape[1])
+        yc, yd, vc, vd = sample(top, y_step, down + 1, y_count, maps.shape[1])
         for across in range(0, x_count, 2):
-            xa, xb, ua, ub = _sample(left, x_step, across, x_count, maps.shape[2])
-            xc, xd, uc, ud = _sample(left, x_step, across + 1, x_count, maps.shape[2])
+            xa, xb, ua, ub = sample(left, x_step, across, x_count, maps.shape[2])
+            xc, xd, uc, ud = sample(left, x_step, across + 1, x_count, maps.shape[2])
             taps = (xa, xb, xc, xd, ua, ub, uc, ud)
             for index in range(uint64(part * span), uint64(min((part + 1) * span, out.shape[4]))):
                 channel = uint64(index)

@@ -9,6 +9,7 @@ from tubelet_server.engine import ops
 from tubelet_server.engine.cpu import Cpu
 from tubelet_server.engine.cut import cut
 from tubelet_server.engine.device import Device, Network
+from tubelet_server.engine.folding import FoldedHead, Folding
 from tubelet_server.engine.inputs import EngineInput, Geometry, measure
 from tubelet_server.engine.kernels import Array
 from tubelet_server.model_file import ModelFile
@@ -17,8 +18,9 @@ from tubelet_server.model_file import ModelFile
 class CutPlan:
     """resize -> trunk -> Propose -> RoiPool -> head, with our kernels for the custom ops."""
 
-    def __init__(self, model: ModelFile, device: Device) -> None:
+    def __init__(self, model: ModelFile, device: Device, folding: Folding | None = None) -> None:
         parts = cut(model.graph)
+        self._folded = folding and FoldedHead(folding, parts, device)
         self._device = device
         self._preprocessing = model.info.preprocessing
         self._propose, self._pooling = parts.propose, parts.pooling
@@ -34,22 +36,23 @@ class CutPlan:
             proposals = device.xp.asarray(geometry.proposals)
         else:
             proposals = ops.propose(device, *outputs[levels:], **self._propose)
-        found = []
-        for regions in self._passes(proposals):
-            pooled = ops.roi_pool(device, regions, outputs[:levels], self._pooling)
-            scores, boxes = self._head({"pooled": pooled, "proposals": regions, "sizes": sizes})
-            found.append(_above(device, scores, boxes, min_score))
+        passes = self._predict(outputs[:levels], proposals, sizes)
+        found = [_above(device, scores, boxes, min_score) for scores, boxes in passes]
         return _by_frame(np.concatenate(found), geometry)
 
-    def _passes(self, proposals: Array) -> Iterator[Array]:
-        """Split (B, P, 4) into even shares for the head, leaving out the padding at the end."""
-        most = self._device.regions_per_pass
-        if most is None:
-            yield proposals
-            return
-        real = int(np.flatnonzero(proposals.any(axis=(0, 2))).max(initial=0)) + 1
-        for share in np.array_split(proposals[:, :real], -(-real // most), axis=1):
-            yield np.ascontiguousarray(share)
+    def _predict(self, maps: list[Array], proposals: Array, sizes: Array) -> Iterator[list[Array]]:
+        """Yield scores and boxes for even shares of (B, P, 4), less the padding at the end."""
+        shares, most = [proposals], self._device.regions_per_pass
+        if most is not None:
+            count = int(np.flatnonzero(proposals.any(axis=(0, 2))).max(initial=0)) + 1
+            real = np.ascontiguousarray(proposals[:, :count])
+            if self._folded and (predictions := self._folded(maps[0], real, sizes)):
+                yield predictions
+                return
+            shares = list(map(np.ascontiguousarray, np.array_split(real, -(-count // most), 1)))
+        for regions in shares:
+            pooled = ops.roi_pool(self._device, regions, maps, self._pooling)
+            yield self._head({"pooled": pooled, "proposals": regions, "sizes": sizes})
 
 
 class WholePlan:

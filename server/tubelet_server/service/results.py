@@ -90,8 +90,10 @@ class Answerer:
         if job.sight == "skipped":  # it rests on the next detection too
             after = next((later for later in self.held if later.sight != "skipped"), job)
             if after.outcome != "ok":
-                job.outcome, job.error, tracked = after.outcome, after.error, NOTHING
+                job.outcome, job.error = after.outcome, after.error
         assert job.outcome
+        if job.outcome == "invalid":
+            tracked = NOTHING
         work = job.decode_seconds + job.inference_seconds + job.temporal_seconds
         timing = {
             "decode": job.decode_seconds,

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from tubelet_server.boxes import Candidates, nms
 from tubelet_server.temporal.camera import CAMERA
-from tubelet_server.temporal.frames import NOTHING, USUAL_STEP, Tracked
+from tubelet_server.temporal.frames import NOTHING, USUAL_STEP, Observation, Tracked
 from tubelet_server.temporal.linking import link
 from tubelet_server.temporal.motion import TRACK
 from tubelet_server.temporal.settings import TemporalSettings
@@ -56,15 +56,16 @@ class Bridged:
         self._shift = (0.0, 0.0)
         self._scene = _Scene()
         self._next_key = 1
+        # The gate has seen the scene go on, so tracks that jump after skipped frames mean no cut.
+        self._gated = False
         self._bounds: Pair | None = _UNKNOWN_SIZE
 
     @property
     def held_boxes(self) -> int:
         return self._count - self._taken
 
-    def add(
-        self, time: float, candidates: Candidates | None, cut: bool, size: tuple[int, int] | None
-    ) -> None:
+    def add(self, observation: Observation) -> None:
+        time, candidates, status, cut, size = observation
         if cut:
             ended = self._tracks["row"]
             self._sightings["until"][ended] = self._sightings["time"][ended]
@@ -78,6 +79,7 @@ class Bridged:
             if math.isnan(self._scene.start):
                 self._scene.start = time
             self._scene.end = time
+        self._gated = status == "skipped"
         count = self._next_key - before
         self._frames.append(_Frame(time, count, self._shift, self._scene, self._bounds))
 
@@ -123,7 +125,7 @@ class Bridged:
         record(in_use[first:], *candidates, kept, winners, nms_iou, time, span, self._next_key)
         self._next_key += len(kept)
         self._tracks, cut = link(
-            self._tracks, in_use, first, self._camera, time, span, self._max_gap
+            self._tracks, in_use, first, self._camera, time, span, self._max_gap, not self._gated
         )
         (old_x, old_y), (x, y) = self._shift, self._camera["shift"][0].tolist()
         self._shift = (x, y)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from tubelet_server.boxes import NO_CANDIDATES, Candidates, Floats, Indices, corners, iou, nms
 from tubelet_server.compiling import compiled
 from tubelet_server.temporal.chain_search import NONE, find_chains
-from tubelet_server.temporal.frames import NOTHING, Tracked
+from tubelet_server.temporal.frames import NOTHING, Observation, Tracked
 from tubelet_server.temporal.settings import TemporalSettings, Tuning
 
 CHAIN_STATISTICS = ("in_chain", "overlap", "mean_score", "max_score", "log_length")
@@ -52,11 +52,10 @@ class Chains:
         self._next_key = 1
         self.held_boxes = 0
 
-    def add(
-        self, time: float, candidates: Candidates | None, cut: bool, size: tuple[int, int] | None
-    ) -> None:
-        """A frame that the detector did not see (None) is passed over; it breaks no chain."""
-        self._step += cut + (candidates is not None)
+    def add(self, observation: Observation) -> None:
+        """A frame that the detector did not see is passed over; it breaks no chain."""
+        candidates = observation.candidates
+        self._step += observation.cut + (candidates is not None)
         if candidates is None or not len(candidates.scores):
             self._waiting.append(None)
             return

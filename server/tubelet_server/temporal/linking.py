@@ -35,6 +35,7 @@ def link(
     time: float,
     span: float,
     max_gap: float,
+    may_be_cut: bool,
 ) -> tuple[Tracks, bool]:
     """Link `sightings[first:]`. Return the tracks now open, and whether the scene was cut."""
     camera, new = cameras[0], sightings[first:]
@@ -51,7 +52,7 @@ def link(
         matches = _match(tracks, new, CONFIDENT / 2)
     follow_shake(camera, tracks, new, matches)
     matches = _match(tracks, new, 0.0)
-    lost = upheaval(tracks, new, matches)
+    lost = upheaval(tracks, new, matches) if may_be_cut else 0
     cut = lost >= _LOST_AT_A_CUT
 
     following, count = np.empty(len(tracks) + len(new), tracks.dtype), 0

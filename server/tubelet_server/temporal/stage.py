@@ -77,7 +77,9 @@ class TemporalStage:
             )
         self._advance(observation.time)
         cut = self._begins_scene(observation, detected=candidates is not None)
-        self._method.add(self._clock, candidates, cut, observation.size)
+        self._method.add(
+            Observation(self._clock, candidates, observation.status, cut, observation.size)
+        )
         self._held.append(_Held(self._clock, cut, observation.status))
         lookahead = self._settings.lookahead
         if lookahead is None or len(self._held) <= lookahead:
