@@ -180,7 +180,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--shared", type=Path, default=Path(__file__).parents[3] / "shared")
     parser.add_argument(
-        "--folder", type=Path, default=Path(".benchmarks"), help="for exports and results.json"
+        "--folder", type=Path, default=Path(".benchmarks"), help="for exports and results"
     )
     options = parser.parse_args()
     if not (options.shared / "models").is_dir():
@@ -188,12 +188,12 @@ def main() -> None:
     if options.device == "cuda":
         onnxruntime.preload_dlls()
     options.folder.mkdir(parents=True, exist_ok=True)
-    rows = []
     for name in options.models:
+        rows = []
         for row in measure(name, options):
             print(describe(row), flush=True)
             rows.append(row)
-            (options.folder / "results.json").write_text(json.dumps(rows, indent=1))
+            (options.folder / f"{name}.json").write_text(json.dumps(rows, indent=1))
 
 
 if __name__ == "__main__":
