@@ -19,6 +19,7 @@ services:
       # here would miss deploy/.env whenever the root's compose.yaml includes this file.
       TUBELET_MODEL: ${TUBELET_MODEL:-}
       TUBELET_MAX_SESSIONS: ${TUBELET_MAX_SESSIONS:-}
+      TUBELET_MAX_QUEUED_MB: ${TUBELET_MAX_QUEUED_MB:-}
       # Only the host and this file's services can reach the port.
       TUBELET_ALLOW_ANONYMOUS: "true"
     ports: ["127.0.0.1:50051:50051"]

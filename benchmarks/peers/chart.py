@@ -17,7 +17,9 @@ def main(folder: Path) -> None:
         usual = {row["variant"]: row for row in reversed(rows) if "ms" in row}
         peer = rows[0]["peer_ms"]
         times = {"peer, same boxes": peer, "peer, any boxes": rows[0]["any_peer_ms"]}
-        times |= {f"Tubelet, {text}": usual[key]["ms"] for key, text in VARIANTS.items() if key in usual}
+        times |= {
+            f"Tubelet, {text}": usual[key]["ms"] for key, text in VARIANTS.items() if key in usual
+        }
         colours = ["#2563eb" if "Tubelet" in label else "#9ca3af" for label in times]
         bars = axes.barh(list(times), [1000 / ms for ms in times.values()], color=colours)
         axes.bar_label(bars, [f"{peer / ms:.1f}x" for ms in times.values()], padding=3)

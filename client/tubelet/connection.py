@@ -99,11 +99,15 @@ class Connection:
             return kind(details)
         if code == grpc.StatusCode.UNIMPLEMENTED:
             return kind(f"{self.address} answers, but it is not a Tubelet server")
+        if "larger than max" in details:  # gRPC's own words, before the server sees the message
+            return kind(f"{self.address}: {details}. See the server's --max-message-mb")
         if code != grpc.StatusCode.UNAVAILABLE:
             return kind(f"{self.address}: {details}")
         _, unconnected, cause = details.rpartition("last error: ")
         if re.search("CERTIFICATE|hostname verification|peer name", cause, re.IGNORECASE):
-            return errors.AuthenticationError(f"{self.address}: a certificate was refused: {cause}")
+            hint = "" if self.ca else ". To trust a private authority, give its file as --ca or ca="
+            refusal = f"{self.address}: a certificate was refused: {cause}{hint}"
+            return errors.AuthenticationError(refusal)
         if "refused" in cause:
             return kind(f"no server is listening at {self.address}. Start one with: tubelet serve")
         if not unconnected:  # The server's own word, a broken stream, or an unknown name.

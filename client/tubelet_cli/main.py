@@ -1,5 +1,6 @@
 """Gathers the subcommands, and turns a user's mistake into a line on stderr."""
 
+import os
 import pkgutil
 import sys
 from importlib import import_module, metadata
@@ -26,6 +27,7 @@ def _options(
 
 
 def main() -> None:
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # its own lines would break the JSON log
     app = typer.Typer(
         callback=_options,
         no_args_is_help=True,

@@ -1,5 +1,6 @@
 """The server's temporal stage over any detector's saved output. It needs no model and no torch."""
 
+import logging
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -16,7 +17,9 @@ from tubelet.formats import is_tracked
 from tubelet_server.boxes import NO_CANDIDATES, Candidates
 from tubelet_server.model_file import Thresholds, read_model
 from tubelet_server.temporal import Observation, TemporalSettings, TemporalStage, Tracked
-from tubelet_server.temporal.settings import Reweight
+from tubelet_server.temporal.settings import LONGEST_PAUSE, Reweight
+
+log = logging.getLogger("tubelet")
 
 MAX_CLASSES = 65_536
 MAX_BOXES_A_FRAME = 20_000
@@ -143,12 +146,18 @@ def _emptied(result: Result) -> Result:
 
 
 def _checked(clip: Iterable[Result]) -> Iterator[Result]:
-    last = -1
+    last, last_time, frames, pauses = -1, np.inf, 0, 0
     for result in clip:
         if fault := _fault(result, last):
             raise InputError(f"{result.source}, frame {result.frame} (counted from 0): {fault}")
-        last = result.frame
+        frames, pauses = frames + 1, pauses + (result.time - last_time > LONGEST_PAUSE)
+        last, last_time = result.frame, result.time
         yield result
+    if 2 * pauses > frames:
+        log.warning(
+            "warning: most frames of %s lie over %g s apart, which is too far to link. "
+            "Are their times in seconds?", result.source, LONGEST_PAUSE,
+        )  # fmt: skip
 
 
 def _fault(result: Result, last_frame: int) -> str | None:

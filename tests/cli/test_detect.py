@@ -289,3 +289,16 @@ def test_a_terminal_gets_a_progress_bar(address, clip, tmp_path):
     shown = os.read(screen, 1 << 16).decode(errors="replace")
     os.close(screen), os.close(terminal)
     assert "clip.mp4" in shown and f"/{FRAMES}" in shown
+
+
+def test_a_rerun_does_not_take_its_renderings_for_sources(detect, tmp_path):
+    folder = tmp_path / "all"
+    folder.mkdir()
+    write_clip(folder / "a.mp4", 3)
+    for number, rgb in enumerate(pan(2)):
+        (folder / f"{number}.png").write_bytes(encoded(rgb, "PNG"))
+    command = ("all/**", "--out", "all/", "--render", "all/")
+    assert detect(*command)[0] == 0
+    written = names(folder)
+    status, _, err = detect(*command)
+    assert (status, names(folder)) == (0, written) and "Skipping 2 sources" in err

@@ -88,3 +88,15 @@ def test_what_detect_saves_of_a_video_lines_up_with_its_mot_folder(shared, tmp_p
     assert list(scores["sequences"]) == ["TUD-Campus"]
     assert scores["classes"]["person"]["best"]["precision"] > 0.7
     assert any("not in the detections, and count as missed" in w for w in scores["warnings"])
+
+
+def test_labels_on_every_tenth_frame_are_noticed_and_can_be_scored_alone(tmp_path):
+    (tmp_path / "gt.txt").write_text("".join(f"{n},1,0,0,9,9,1\n" for n in (1, 11, 21)))
+    (tmp_path / "det.txt").write_text("".join(f"{n},-1,0,0,9,9,0.1\n" for n in range(1, 22)))
+    command = [sys.executable, "-m", "tubelet_cli", "evaluate", "det.txt", "--truth", "gt.txt"]
+    plain, skipping = (
+        json.loads(subprocess.check_output([*command, "--json", *flags], cwd=tmp_path))
+        for flags in ([], ["--skip-empty"])
+    )
+    assert "18 of 21 frames have no true box" in plain["warnings"][0]
+    assert (skipping["frames"], skipping["map"]) == (3, 1)

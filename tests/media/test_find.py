@@ -198,3 +198,17 @@ def test_times_always_rise_and_sampling_keeps_to_its_rate(stamps, fps):
     assert [place.number for place in places] == list(range(len(stamps)))
     assert all(np.diff([place.time for place in places]) > 0)
     assert sum(p.sampled for p in places) <= (places[-1].time + 0.002) * fps + 1 if places else True
+
+
+def test_subfolders_that_are_left_out_are_mentioned(tmp_path, caplog):
+    (tmp_path / "a.jpg").touch()
+    (tmp_path / "monday").mkdir()
+    find_sources(tmp_path)
+    assert f"use '{tmp_path}/**'" in caplog.text
+
+
+def test_what_only_looks_like_an_iterable_of_frames_is_refused():
+    with open(__file__, "rb") as file, pytest.raises(InputError, match="open file"):  # noqa: PTH123
+        find_sources(file)
+    with pytest.raises(InputError, match="stream_many"):
+        find_sources(["a.mp4", "b.mp4"])

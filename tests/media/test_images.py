@@ -117,5 +117,5 @@ def test_arrays_are_copied_in_rgb_order():
 
 @pytest.mark.parametrize("array", [RGB / 255, RGB.transpose(2, 0, 1), RGB[:0], None])
 def test_an_array_of_the_wrong_kind_is_refused(array):
-    with pytest.raises(InputError, match="shape"):
+    with pytest.raises(InputError, match=r"\(height, width, 3\); got|its shape is"):
         copy_as_rgb(array)

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from tests.media.clips import difference, pan
 from tubelet import Detections, Renderer, Result
+from tubelet.errors import InputError
 from tubelet.media import annotate, open_source
 
 PERSON = Detections.of([[20, 40, 120, 110]], [0.9], ["person"], tracks=[3])
@@ -67,3 +68,8 @@ def test_any_box_and_label_can_be_drawn_on_any_frame(boxes, width, height, label
     found = Detections.of(boxes, [0.5] * len(boxes), [label] * len(boxes))
     drawn = annotate(np.zeros((height, width, 3), np.uint8), found)
     assert drawn.shape == (height, width, 3) and drawn.any() == bool(boxes)
+
+
+def test_results_without_their_images_are_an_error_and_not_an_absent_file(tmp_path):
+    with pytest.raises(InputError, match="images=True"):
+        render(tmp_path / "a.mp4", [None], [0])

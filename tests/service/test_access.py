@@ -170,3 +170,6 @@ def test_unusable_credentials_are_named(files, tmp_path):
     (tmp_path / "empty").write_text("# none yet\n\n")
     with pytest.raises(InputError, match="holds no token"):
         read_tokens(tmp_path / "empty")
+    (tmp_path / "noted").write_text("secret # the door\n")
+    with pytest.raises(InputError, match="token with a space"):
+        read_tokens(tmp_path / "noted")

@@ -69,8 +69,16 @@ def test_the_frames_on_both_sides_of_a_break_are_detected(stub, after):
 def test_a_camera_that_pauses_gets_every_result(stub):
     with OpenSession(stub, **LIVE, **BALANCED) as session:
         assert session.session.config.lookahead_frames == 3
-        session.send(*clip(3))
-        assert [result.detections.tracks[0] for result in islice(session.results, 3)] == [1] * 3
+        session.send(*clip(2))
+        assert [result.detections.tracks[0] for result in islice(session.results, 2)] == [1, 1]
+
+
+def test_a_camera_waits_only_for_frames_that_were_skipped(stub):
+    with OpenSession(stub, **LIVE, **FAST) as session:
+        for number, frame in enumerate(clip(3)):
+            frame.time = number / 10  # too low a rate to skip any
+            session.send(frame)
+            assert next(session.results).timing.lookahead < 1  # a pause would release it after 2
 
 
 def test_a_frame_that_rests_on_a_dropped_one_is_dropped_and_not_shown_empty(slow_server):

@@ -153,3 +153,9 @@ def test_bridging_gains_on_public_detections(shared, lookahead, least_gain):
         ap_gains.append(100 * (after.map - before.map))
         f1_gains.append(after.at_score.f1 - before.at_score.f1)
     assert fmean(ap_gains) >= least_gain and min(ap_gains) >= -0.5 and fmean(f1_gains) > 0
+
+
+def test_times_in_milliseconds_are_noticed(caplog):
+    car = Detections.of([[0, 0, 40, 20]], [0.9], ["car"])
+    list(rescore(Result("road", frame, 40.0 * frame, 640, 480, car) for frame in range(5)))
+    assert "Are their times in seconds?" in caplog.text

@@ -29,6 +29,8 @@ class Report:
             "fps": workload.fps,
             "p99_ms": 1000 * workload.p99,
             "seconds": workload.seconds,
+            "temporal": _chosen(pb.Temporal.Name(workload.config.temporal), "bridged"),
+            "speed": _chosen(pb.Speed.Name(workload.config.speed), "exact"),
             "model": {"name": model.name, "sha256": model.sha256, "device": model.device},
             "content": workload.clip.kind,
             "bytes_per_frame": workload.clip.bytes_per_frame,
@@ -92,6 +94,10 @@ def _table(*headings: str) -> Table:
 
 def _milliseconds(value: float | None) -> str:
     return "-" if value is None else f"{value:.1f}"
+
+
+def _chosen(name: str, default: str) -> str:
+    return name.partition("_")[2].lower().replace("unspecified", default)
 
 
 def _cameras(count: int) -> str:

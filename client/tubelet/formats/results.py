@@ -21,7 +21,7 @@ class Writer(Protocol):
 
 
 @contextmanager
-def open_writer(path: Path | None) -> Iterator[Writer]:
+def open_writer(path: Path | str | None) -> Iterator[Writer]:
     """Write results to `path`, or as JSONL to stdout.
 
     They grow in `PATH.partial`, which is renamed if the block ends well.
@@ -29,6 +29,7 @@ def open_writer(path: Path | None) -> Iterator[Writer]:
     if path is None:
         yield jsonl.JsonlWriter(sys.stdout.buffer)
         return
+    path = Path(path)
     suffix = path.suffix.lower()
     if suffix not in (".jsonl", ".txt", ".json"):
         raise InputError(f"cannot tell which format to write to {path}. End it in {_SUFFIXES}.")
@@ -46,7 +47,7 @@ def open_writer(path: Path | None) -> Iterator[Writer]:
                 yield data_set
 
 
-def read_detections(path: Path, fps: float | None = None) -> Iterator[Result]:
+def read_detections(path: Path | str, fps: float | None = None) -> Iterator[Result]:
     """Yield the frames of a file of detections, one source after another, each in order.
 
     A folder gives every MOT sequence and every file of detections in it. `fps` gives times to
@@ -54,6 +55,7 @@ def read_detections(path: Path, fps: float | None = None) -> Iterator[Result]:
     """
     if fps is not None and not 0 < fps < float("inf"):
         raise InputError(f"the frame rate must be above 0, not {fps}")
+    path = Path(path)
     if not path.exists():
         raise InputError(f"the detections {path} do not exist")
     for file in _files_in(path) if path.is_dir() else [path]:

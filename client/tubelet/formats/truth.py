@@ -14,12 +14,13 @@ _FORMATS = "VOC or ImageNet VID XML, COCO JSON, YOLO text, or a MOT folder with 
 
 
 @collector_paused()
-def read_truth(path: Path, split: str = "val") -> Truth:
+def read_truth(path: Path | str, split: str = "val") -> Truth:
     """Read the labels in a file or a folder.
 
     `split` ("train" or "val") picks the images where the labels are a YOLO `data.yaml`, or a
     folder that has one. Other formats name a split by its own file or folder.
     """
+    path = Path(path)
     if not path.exists():
         raise InputError(f"the labels {path} do not exist")
     truth = _read_folder(path, split) if path.is_dir() else _read_file(path, split)

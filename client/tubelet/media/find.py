@@ -1,6 +1,8 @@
 """Turns what a user names into sources: paths, globs, URLs, webcams, lists and iterables."""
 
 import glob
+import io
+import logging
 import math
 import os
 import re
@@ -14,13 +16,15 @@ import numpy as np
 from PIL import Image
 
 from tubelet.errors import InputError
-from tubelet.media.folders import is_image, media_files, sequence_in
+from tubelet.media.folders import is_image, is_video, media_files, sequence_in
 from tubelet.media.names import scheme_of, split_name, with_escaped_login, without_secrets
 from tubelet.media.pictures import ImageFiles, Picture, Pictures
 from tubelet.media.source import Source, Unusable
 from tubelet.media.video import Video
 
 SourceLike = Source | str | os.PathLike[str] | int | Iterable[Picture]
+
+log = logging.getLogger("tubelet")
 
 _LIST_SUFFIXES = (".txt", ".list", ".streams")
 _LIVE_SCHEMES = ("rtsp", "rtsps", "rtmp", "rtmps", "rtp", "srt", "udp", "tcp")
@@ -50,6 +54,10 @@ def find_sources(
     if isinstance(source, str | os.PathLike | int):
         text = str(source) if isinstance(source, int) else os.fspath(source)
         return _Finder(fps, sequence, live, wait).find(text, name)
+    if isinstance(source, io.IOBase):
+        raise InputError("a source cannot be an open file. Give its path, or that of a pipe")
+    if isinstance(source, list | tuple) and any(map(_names_a_video, source)):
+        raise InputError("a list holds one clip's frames. For several videos, use stream_many()")
     one_array = isinstance(source, np.ndarray) and source.ndim < 4
     if one_array or isinstance(source, bytes | Image.Image) or not isinstance(source, Iterable):
         raise InputError(
@@ -132,7 +140,10 @@ class _Finder:
 
     def _folder(self, folder: Path, name: str | None) -> list[Source]:
         images, rate = sequence_in(folder) or (folder, None)
-        if found := self._group(images.iterdir(), name, str(folder), self.sequence or rate):
+        paths, rate = list(images.iterdir()), self.sequence or rate
+        if found := self._group(paths, name, str(folder), rate):
+            if not rate and any(path.is_dir() and path.name[0] != "." for path in paths):
+                log.warning("%s: its subfolders are left out. For all, use '%s/**'", folder, folder)
             return found
         raise InputError(
             f"{folder}: the folder holds no photos or videos. To search below it, use '{folder}/**'"
@@ -193,6 +204,12 @@ class _Finder:
         return Video(
             name, device, self.fps, live=True, wait=self.wait, driver=driver, options=options
         )
+
+
+def _names_a_video(item: object) -> bool:
+    return isinstance(item, str | os.PathLike) and bool(
+        scheme_of(str(item)) or is_video(Path(item))
+    )
 
 
 def _as_argument(line: str) -> str:

@@ -21,10 +21,14 @@ def is_image(path: Path) -> bool:
     return bool(_IMAGES.fullmatch(path.suffix))
 
 
+def is_video(path: Path) -> bool:
+    return bool(_VIDEOS.fullmatch(path.suffix))
+
+
 def media_files(paths: Iterable[Path]) -> tuple[list[Path], list[Path]]:
     """Return the images and the videos, in natural order. Hidden files are left out."""
     files = in_natural_order(p for p in paths if not p.name.startswith(".") and not p.is_dir())
-    return [p for p in files if is_image(p)], [p for p in files if _VIDEOS.fullmatch(p.suffix)]
+    return [p for p in files if is_image(p)], [p for p in files if is_video(p)]
 
 
 def in_natural_order(paths: Iterable[Path]) -> list[Path]:

@@ -56,9 +56,10 @@ def copy_as_rgb(image: object, bgr: bool = False) -> Pixels:
     array = np.asarray(image)
     channels = array.shape[2] if array.ndim == 3 else 1
     if array.dtype != np.uint8 or array.ndim not in (2, 3) or channels not in (1, 3, 4):
+        kind = f" of {array.dtype}, shape {array.shape}" if array.ndim else ""
         raise InputError(
             "a frame must be a PIL image, encoded bytes or a uint8 array of (height, width, 3); "
-            f"got {type(image).__name__} of {array.dtype}, shape {array.shape}"
+            f"got {type(image).__name__}{kind}"
         )
     if not array.size:
         raise InputError(f"the frame has no pixels: its shape is {array.shape}")

@@ -37,6 +37,7 @@ class Renderer:
         self._stream: av.VideoStream | None = None
         self._scaler = VideoReformatter()
         self._start = 0.0  # the first frame's time
+        self._lacked_pixels = False
         self._pts = -1
         self._step = _TICKS  # from the frame before the last to the last
 
@@ -45,10 +46,13 @@ class Renderer:
 
     def __exit__(self, *outcome: Any) -> None:
         self._cleanup.__exit__(*outcome)
+        if outcome[0] is None and self._stream is None and self._lacked_pixels:
+            raise InputError(f"{self._path} got no pixels to draw on: pass images=True to stream()")
 
     def write(self, rgb: Pixels | None, result: Result) -> None:
         """Add a frame at the result's time. With no pixels, the frame before it stays up."""
         if rgb is None:
+            self._lacked_pixels |= result.status == "ok"
             return
         height, width = rgb.shape[:2]
         if self._stream is None:

@@ -84,6 +84,11 @@ class Settings:
                 f"the speed {self.speed} skips frames, which only the bridged temporal stage can "
                 "fill in. Use the speed exact for candidates, off and chains."
             )
+        for label in (*self.classes, *self.class_min_scores):
+            if not isinstance(label, str):
+                raise SettingsError(
+                    f"classes are given by name, such as 'person', not as {label!r}"
+                )
         frames = self.lookahead
         if frames not in (None, "all") and not (
             isinstance(frames, Integral) and 0 <= int(frames) < 2**32

@@ -127,7 +127,8 @@ def detect(
         proposals=inputs.SavedProposals(proposals) if proposals else None,
     )
     outputs = Outputs(out, format, render, summary)
-    found = inputs.find(sources, settings, join_photos=bool(sequence) or not outputs.by_source)
+    join_photos = bool(sequence) or not outputs.by_source
+    found = inputs.find(sources, settings, join_photos, outputs.earlier())
     outputs.check(found, also_read=[*sources, model, proposals, token_file, ca, cert, key])
     if server:
         addresses = [address.strip() for address in server.split(",")]

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -33,6 +34,9 @@ def evaluate(
         typer.Option(help="The threshold for F1, false tracks and delay: 0.3, as in `detect`."),
     ] = None,
     iou: Annotated[float, typer.Option(help="The overlap that makes a match.")] = 0.5,
+    skip_empty: Annotated[
+        bool, typer.Option("--skip-empty", help="Take frames with no true box as not labelled.")
+    ] = False,
     json_output: Annotated[
         bool, typer.Option("--json", help="Print JSON, with scores from 0 to 1.")
     ] = False,
@@ -51,9 +55,12 @@ def evaluate(
         from tubelet_export.evaluate.names import parse_class_map
         from tubelet_export.evaluate.report import write_report
 
+        labels = read_truth(truth)
+        if skip_empty:
+            labels = replace(labels, frames=[frame for frame in labels.frames if len(frame.boxes)])
         evaluation = evaluate(
             read_detections(detections),
-            read_truth(truth),
+            labels,
             protocol,
             class_map=parse_class_map(class_map or []),
             score=DEFAULT_MIN_SCORE if score is None else score,

@@ -79,9 +79,10 @@ def export(
     )
     detector, original, assumed = load_checkpoint(checkpoint, hints)
     info = detector.info
-    print(f"read {info.architecture} with {len(info.classes)} classes", file=sys.stderr)
+    print(f"read {info.architecture} with {len(info.classes)} class(es)", file=sys.stderr)
     for guess in assumed:
         print(f"assumed {guess}", file=sys.stderr)
+    print("exporting and checking, which can take some minutes", file=sys.stderr)
     print(export_detector(detector, original, out, svd, calibrate, half, int8))
 
 

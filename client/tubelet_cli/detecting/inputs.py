@@ -18,14 +18,31 @@ from tubelet.sessions.core import sources_of_many
 from tubelet.sessions.settings import Settings
 
 
-def find(arguments: Sequence[str], settings: Settings, join_photos: bool) -> list[Source]:
-    """join_photos: run neighbouring photos, such as a shell's glob gives, as one source."""
+def find(
+    arguments: Sequence[str], settings: Settings, join_photos: bool, outputs: set[Path]
+) -> list[Source]:
+    """Return the sources to run.
+
+    join_photos: run neighbouring photos, such as a shell's glob gives, as one source.
+    outputs: of earlier runs. They may lie among the sources, and are not taken for new ones.
+    """
     sources = sources_of_many(arguments, settings)
+    if outputs and not (sources := list(_without(outputs, sources))):
+        raise InputError("each source is a rendering from an earlier run into the same folder")
     if len(sources) == 1:  # It can fail now, before a model is loaded.
         if isinstance(sources[0], Unusable):
             raise InputError(sources[0].reason)
         _ = sources[0].frame_count
     return list(_joined(sources, settings)) if join_photos else sources
+
+
+def _without(outputs: set[Path], sources: list[Source]) -> Iterator[Source]:
+    for source in sources:
+        real = ((file, file.resolve()) for file in source.files)
+        kept = tuple(file for file, path in real if outputs.isdisjoint((path, path.parent)))
+        if kept or not source.files:
+            source.files = kept
+            yield source
 
 
 def _joined(sources: list[Source], settings: Settings) -> Iterator[Source]:

@@ -40,6 +40,7 @@ class Ledger:
         self._file = folder / LEDGER
         self._entries: dict[tuple[str, str], tuple[str, str]] = {}  # source, suffix: file, run
         self._taken: set[str] = set()  # without case, as some file systems are
+        self._written: set[str] = set()
         if folder.is_dir():
             self._taken = {
                 path.name.removesuffix(".partial").casefold() for path in folder.iterdir()
@@ -52,6 +53,11 @@ class Ledger:
             except (ValueError, KeyError, TypeError):
                 continue  # torn by a kill: that source is run again
             self._taken.add(name.casefold())
+            self._written.add(name)
+
+    def outputs(self) -> set[Path]:
+        """All that any run has written here, with links resolved."""
+        return {self._folder.resolve() / name for name in self._written}
 
     def is_finished(self, source: Source, suffix: str, run: str) -> bool:
         name, last_run = self._entries.get((_identity(source), suffix), ("", ""))

@@ -97,6 +97,10 @@ class Outputs:
         """No output mixes sources, so they can run in any order, and be skipped."""
         return not self.files
 
+    def earlier(self) -> set[Path]:
+        """What earlier runs wrote into the output folders."""
+        return {path for folder in self.folders for path in folder.ledger.outputs()}
+
     def check(self, sources: Sequence[Source], also_read: Iterable[str | Path | None]) -> None:
         """Refuse what could not be written, or would overwrite an input."""
         inputs = [*(file for source in sources for file in source.files), *filter(None, also_read)]

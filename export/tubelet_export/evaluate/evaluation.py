@@ -151,10 +151,16 @@ def _clips(labelled: list[LabelledFrame]) -> dict[str, range]:
 
 def _input_warnings(pairs: list[Pair], found: FoundBoxes) -> list[str]:
     warnings = []
-    if len(found) and (lowest := found.scores.min()) >= _HIGH_CUT:
+    if len(found) and _HIGH_CUT <= (lowest := found.scores.min()) <= 1:
         warnings.append(
             f"no detection scores under {lowest:.2f}. If they were cut there, AP is too low: "
             "keep weak boxes too, as `detect --min-score 0` does"
+        )
+    bare = sum(not len(labels.boxes) for labels, _ in pairs)
+    if 2 * bare > len(pairs):
+        warnings.append(
+            f"{bare:,} of {len(pairs):,} frames have no true box, so all their detections are "
+            "false. If those frames were not labelled, leave them out with --skip-empty"
         )
     if any(result and result.stage == "candidates" for _, result in pairs):
         warnings.append(

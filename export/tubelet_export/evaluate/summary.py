@@ -91,9 +91,10 @@ def overall(evaluation: Evaluation) -> list[tuple[str, str]]:
     shares = {"mAP": evaluation.map, "AP50": evaluation.ap50, "AP75": evaluation.ap75}
     if detected < len(evaluation.classes):
         shares[f"mAP of detected classes ({detected})"] = evaluation.map_detected
+    at = f"at score {point.score:g}"
     if tracking:
         shares |= {"HOTA": tracking.hota, "IDF1": tracking.idf1}
-    at = f"at score {point.score:g}"
+        shares |= {f"HOTA {at}": tracking.hota_at_score, f"IDF1 {at}": tracking.idf1_at_score}
     shares |= {f"precision {at}": point.precision, f"recall {at}": point.recall}
     shares[f"F1 {at}"] = point.f1
     totals = [(name, percent(share)) for name, share in shares.items() if share is not None]

@@ -24,6 +24,9 @@ class Tracking:
     deta: float | None = None
     assa: float | None = None
     idf1: float | None = None
+    # Without the boxes under the evaluation's score. None if there are none such.
+    hota_at_score: float | None = None
+    idf1_at_score: float | None = None
 
 
 def score_tracks(
@@ -57,8 +60,12 @@ def score_tracks(
         # On use: trackeval takes half a second to import.
         from tubelet_export.evaluate.identity import UnscorableIds, identity_scores
 
+        strong = found.scores >= np.float32(score)
         try:
             scores = identity_scores(found, true, clips, labelled)
+            if found.tracks[~strong].any():
+                cut = identity_scores(found[strong], true, clips, labelled)
+                scores |= {"hota_at_score": cut["hota"], "idf1_at_score": cut["idf1"]}
         except UnscorableIds as error:
             warnings.append(f"HOTA and IDF1 are left out, since {error}")
     tracking = Tracking(

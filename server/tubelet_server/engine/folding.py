@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
-from numba import float32, uint64
+from numba import float32, int64, uint64
 from onnx import TensorProto, helper, numpy_helper
 
 from tubelet_server.compiling import compiled
@@ -135,7 +135,7 @@ def _spread(low: Any, high: Any, ratio: int, weights: Array) -> tuple[int, int]:
             first, second, first_share, second_share = sample(start, step, index, count, length)
             weights[window, first] += first_share
             weights[window, second] += second_share
-            least, most = min(least, np.int64(first)), max(most, np.int64(second))
+            least, most = min(least, int64(first)), max(most, int64(second))
     return least, most
 
 

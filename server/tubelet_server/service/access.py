@@ -84,6 +84,8 @@ def read_tokens(path: Path) -> frozenset[bytes]:
         raise InputError(f"{path} holds no token. Put one on each line.")
     if not all(token.isascii() and token.isprintable() for token in tokens):
         raise InputError(f"{path} holds a token that is not printable ASCII text")
+    if any(" " in token for token in tokens):
+        raise InputError(f"{path} holds a token with a space. Put a comment on a line of its own.")
     return frozenset(map(_digest, tokens))
 
 

@@ -55,6 +55,10 @@ class FrameDecoder:
         began = monotonic()
         return self._jobs(self._end_video(), began, began)
 
+    @property
+    def keeps_one(self) -> bool:
+        return bool(self._gatekeeper and self._gatekeeper.keeps_one)
+
     def release(self) -> list[Job]:
         """Return the frame that the gate has kept back, now that no other follows it."""
         return self._gatekeeper.release() if self._gatekeeper else []

@@ -16,6 +16,10 @@ class Gatekeeper:
         self._kept: Job | None = None
         self._size = (0, 0)
 
+    @property
+    def keeps_one(self) -> bool:
+        return self._kept is not None
+
     def admit(self, job: Job) -> list[Job]:
         """Take the session's next job, and return those that may now go on, in order."""
         size, self._size = self._size, (job.width, job.height)

@@ -31,6 +31,7 @@ class Plan:
     config: pb.SessionConfig  # as the client is told it
     stage: TemporalStage
     gate: Gate | None
+    prompt: bool  # results wait only for the detection that fills in a skipped frame
     last_shown: pb.FrameResult | None  # the number and time that a resumed session follows
 
     @property
@@ -78,8 +79,9 @@ def make_plan(asked: pb.SessionConfig, engines: dict[str, Engine], limits: Limit
     except InputError as fault:
         raise invalid(str(fault)) from fault
     last = asked.resume.recent[-1] if recent else None
+    prompt = bool(gate) and config.mode == pb.MODE_LIVE and not asked.WhichOneof("lookahead")
     shown = last and pb.FrameResult(number=last.number, time=last.time)
-    return Plan(engine, config, stage, gate, shown)
+    return Plan(engine, config, stage, gate, prompt, shown)
 
 
 def describe(engine: Engine) -> pb.Model:

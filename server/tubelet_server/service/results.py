@@ -35,6 +35,7 @@ class Answerer:
     def __init__(self, plan: Plan, metrics: SessionMetrics, budget: Budget) -> None:
         self.held: deque[Job] = deque()  # inside the look-ahead
         self._stage = plan.stage
+        self._prompt = plan.prompt
         self._metrics = metrics
         self._budget = budget
         self._last_seen: Job | None = None  # the last that was meant for the detector
@@ -59,6 +60,8 @@ class Answerer:
         )
         try:
             released = self._stage.push(observation)
+            if self._prompt and job.sight != "skipped":
+                released += self._stage.flush()
         except InputError as fault:
             raise exhausted(str(fault)) from fault
         boxes = len(job.candidates.scores) if job.candidates else 0

@@ -136,7 +136,8 @@ class Session:
 
     def nudge(self) -> None:
         """Let it notice that a live source has paused, or that gathered results are due."""
-        if self._answerer.held if self._line.live else self._outbox:
+        holds = self._answerer.held or self._decoder.keeps_one
+        if holds if self._line.live else self._outbox:
             self._strand.wake()
 
     @property

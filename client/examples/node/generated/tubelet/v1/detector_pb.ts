@@ -260,7 +260,7 @@ export type SessionConfig = Message<"tubelet.v1.SessionConfig"> & {
 
   /**
    * Frame t's result is final once frame t + look-ahead is in. Unset: 30. In live mode it is 0,
-   * or 3 at the balanced speed and 6 at the fast.
+   * or at most 3 at the balanced speed and 6 at the fast.
    *
    * @generated from oneof tubelet.v1.SessionConfig.lookahead
    */
