@@ -46,4 +46,4 @@ def tubelet(*arguments: object) -> None:
     began, cpu_before = time.perf_counter(), sum(os.times()[2:4])
     subprocess.run([sys.executable, "-m", "tubelet_cli", *map(str, arguments)], check=True)
     wall, cpu = time.perf_counter() - began, sum(os.times()[2:4]) - cpu_before
-    print(f"tubelet {arguments[0]}: {wall:.0f} s, {cpu:.0f} s of CPU time", flush=True)
+    print(f"tubelet {arguments[0]}: {wall:.1f} s, {cpu:.1f} s of CPU time", flush=True)
