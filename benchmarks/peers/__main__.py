@@ -24,6 +24,7 @@ from tubelet_server.engine.cpu import CORES
 from tubelet_server.model_file import read_model
 
 _PARITY_SHARE = 0.99
+_FINALISTS = 3
 # Distinct frames, and how often a timed round repeats them: a few seconds on two cores.
 _FRAMES = {"starter": (12, 2), "resnet50": (4, 1), "vgg16": (4, 1)}
 _GPU_FRAMES = (32, 8)
@@ -34,6 +35,12 @@ class Case(NamedTuple):
     size: str
     encoding: str
     sessions: int
+
+
+class Entry(NamedTuple):
+    ms: float
+    has_parity: bool
+    peer: Peer
 
 
 def cases(options: argparse.Namespace) -> Iterator[Case]:
@@ -53,19 +60,22 @@ def timed(work: Callable[[], Any]) -> tuple[float, Any]:
 
 def fastest_peers(tried: Iterator[Peer], frames: list[scenes.Frame]) -> dict[str, Peer]:
     """Return the reference, the fastest peer that gives its boxes, and the fastest of any."""
-    best: dict[str, tuple[float, Peer]] = {}
-    expected = None
+    field, expected = [], None
     for peer in tried:
         peer.warm_up(frames)
         spent, found = timed(partial(peer, frames))
-        if expected is None:
-            expected, best["reference"] = found, (spent, peer)
+        expected = expected or found
         share = agreement(expected, found).share
         print(f"  {spent / len(frames):7.1f} ms {share:7.1%}  {peer.name}", file=sys.stderr)
-        for role in ("any", "peer") if share >= _PARITY_SHARE else ("any",):
-            if role not in best or spent < best[role][0]:
-                best[role] = spent, peer
-    return {role: peer for role, (_, peer) in best.items()}
+        field.append(Entry(spent, share >= _PARITY_SHARE, peer))
+
+    def winner(entries: list[Entry]) -> Peer:
+        """One timing can be unlucky, so the best few run again."""
+        best = sorted(entries, key=lambda entry: entry.ms)[:_FINALISTS]
+        return min(best, key=lambda one: min(one.ms, timed(partial(one.peer, frames))[0])).peer
+
+    same = [entry for entry in field if entry.has_parity]
+    return {"reference": field[0].peer, "peer": winner(same), "any": winner(field)}
 
 
 def measure(name: str, options: argparse.Namespace) -> Iterator[dict[str, Any]]:

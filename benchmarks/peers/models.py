@@ -56,7 +56,9 @@ def exported(
         return STARTER_MODEL
     path, options = folder / f"{name}-{variant}.onnx", VARIANTS[name][variant]
     if not path.exists():
-        export(model, path, calibrate=frames, **options)
+        count = model.roi_heads.box_predictor.cls_score.out_features - 1
+        classes = [f"class {number}" for number in range(count)]  # COCO's names repeat "N/A"
+        export(model, path, classes=classes, calibrate=frames, **options)
     return path
 
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from tubelet_server.boxes import Candidates, nms
+from tubelet_server.boxes import Candidates, Floats, nms
 from tubelet_server.temporal.camera import CAMERA
 from tubelet_server.temporal.frames import NOTHING, USUAL_STEP, Observation, Tracked
 from tubelet_server.temporal.linking import link
@@ -83,7 +83,7 @@ class Bridged:
         count = self._next_key - before
         self._frames.append(_Frame(time, count, self._shift, self._scene, self._bounds))
 
-    def take(self, uses_max: NDArray[np.bool_], flushing: bool) -> Tracked:
+    def take(self, uses_max: NDArray[np.bool_], min_scores: Floats, flushing: bool) -> Tracked:
         """Return the oldest frame, with a key for each box's track in place of its id."""
         frame = self._frames.popleft()
         if not frame.sightings and not len(self._awaited):
@@ -99,6 +99,7 @@ class Bridged:
             (frame.scene.start, frame.scene.end),
             self._smoothing,
             uses_max,
+            min_scores,
         )
         rows = (-scores).argsort(kind="stable")
         if frame.bounds:

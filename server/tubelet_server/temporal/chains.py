@@ -63,7 +63,7 @@ class Chains:
         self._next_key += len(candidates.scores)
         self.held_boxes += len(candidates.scores)
 
-    def take(self, uses_max: NDArray[np.bool_], flushing: bool) -> Tracked:
+    def take(self, uses_max: NDArray[np.bool_], min_scores: Floats, flushing: bool) -> Tracked:
         """Return the oldest frame, with a key for each box's chain in place of its track id."""
         if not self._settled:
             held = len(self._waiting)

@@ -36,6 +36,7 @@ def read_frame(
     scene: Pair,
     smoothing: float,
     uses_max: NDArray[np.bool_],
+    min_scores: Floats,
 ) -> tuple[Floats, Floats, NDArray[np.int32], Indices, NDArray[np.bool_], Indices]:
     """Return boxes, scores, classes, keys, whether each was filled in, and the next `awaited`.
 
@@ -43,6 +44,7 @@ def read_frame(
     first, stop: this frame's own rows.
     shift: the camera's, in this frame.
     scene: the times of the scene's first and last detected frames, so far.
+    min_scores: by class. A box under its own will not be sent, and is spared the smoothing.
     """
     most = len(awaited) + stop - first
     boxes, scores = np.empty((most, 4), np.float32), np.empty(most, np.float32)
@@ -59,19 +61,21 @@ def read_frame(
             waiting += 1
         if is_gap and not (sighting["until"] > time and after > row and sightings[after]["trust"]):
             continue
-        x, y, width, height = _place(sightings, row, smoothing)
         score, label = _score(sightings, row, scene, uses_max)
+        gap = sighting["until"] - sighting["time"]
+        share = (time - sighting["time"]) / gap if is_gap else 0.0
         if is_gap:
-            gap = sighting["until"] - sighting["time"]
-            share = (time - sighting["time"]) / gap
-            end = _place(sightings, after, smoothing)
-            x, y = x + share * (end[0] - x), y + share * (end[1] - y)
-            width, height = width + share * (end[2] - width), height + share * (end[3] - height)
             score += share * (_score(sightings, after, scene, uses_max)[0] - score)
             score *= sightings[after]["trust"]
             if gap > _ROUNDING * sightings[after]["span"]:  # the detector looked, and missed it
                 # Doubt grows as a Brownian bridge's variance does: most in the middle of a gap.
                 score *= _FILL_SHARE * np.exp(-gap * share * (1 - share))
+        seconds = smoothing if np.float32(score) >= min_scores[label] else 0.0
+        x, y, width, height = _place(sightings, row, seconds)
+        if is_gap:
+            end = _place(sightings, after, seconds)
+            x, y = x + share * (end[0] - x), y + share * (end[1] - y)
+            width, height = width + share * (end[2] - width), height + share * (end[3] - height)
         x, y = x + shift[0], y + shift[1]
         boxes[count, 0], boxes[count, 2] = x - width / 2, x + width / 2
         boxes[count, 1], boxes[count, 3] = y - height / 2, y + height / 2

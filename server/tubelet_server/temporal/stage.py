@@ -119,7 +119,8 @@ class TemporalStage:
         return bool(observation.cut) or paused or resized
 
     def _release(self, flushing: bool) -> Tracked:
-        held, frame = self._held.popleft(), self._method.take(self._uses_max, flushing)
+        held = self._held.popleft()
+        frame = self._method.take(self._uses_max, self._min_scores, flushing)
         if held.cut:
             self._ids.forget()
         if held.status == "invalid" or not len(frame.scores):
