@@ -36,7 +36,8 @@ bench: setup
 # Every test and benchmark that needs an NVIDIA GPU.
 gpu: setup $(VENV)/.cuda
 	"$(BIN)/pytest" -m gpu
-	"$(BIN)/python" -m benchmarks.peers --device cuda --models starter resnet50 vgg16 --sessions 1 8 64
+	"$(BIN)/python" -m benchmarks.peers --device cuda --models starter resnet50 vgg16 \
+		--scenes street --sizes 576p --sessions 64 1 8
 
 # pip before 23.3 cannot join two packages' extras of cuda-toolkit.
 $(VENV)/pyvenv.cfg:

@@ -11,11 +11,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import onnxruntime
+import torch
 
 from benchmarks.peers import scenes, served
-from benchmarks.peers.floor import floor
+from benchmarks.peers.floor import engine, floor
 from benchmarks.peers.models import VARIANTS, exported, torchvision_model
-from benchmarks.peers.rivals import Peer, peers
+from benchmarks.peers.rivals import Load, Peer, peers
 from tests.service.server_process import ServerProcess
 from tubelet import Client
 from tubelet_export.compress.ranks import KEPT
@@ -59,14 +60,17 @@ def timed(work: Callable[[], Any]) -> tuple[float, Any]:
 
 
 def fastest_peers(tried: Iterator[Peer], frames: list[scenes.Frame]) -> dict[str, Peer]:
-    """Return the reference, the fastest peer that gives its boxes, and the fastest of any."""
+    """Return the reference, the fastest peer that gives its boxes, and the fastest of any.
+
+    Then the same two for one frame at a time.
+    """
     field, expected = [], None
     for peer in tried:
         peer.warm_up(frames)
         spent, found = timed(partial(peer, frames))
         expected = expected or found
         share = agreement(expected, found).share
-        print(f"  {spent / len(frames):7.1f} ms {share:7.1%}  {peer.name}", file=sys.stderr)
+        print(f"  {spent / len(frames):7.2f} ms {share:7.1%}  {peer.name}", file=sys.stderr)
         field.append(Entry(spent, share >= _PARITY_SHARE, peer))
 
     def winner(entries: list[Entry]) -> Peer:
@@ -74,13 +78,17 @@ def fastest_peers(tried: Iterator[Peer], frames: list[scenes.Frame]) -> dict[str
         best = sorted(entries, key=lambda entry: entry.ms)[:_FINALISTS]
         return min(best, key=lambda one: min(one.ms, timed(partial(one.peer, frames))[0])).peer
 
+    def alone(entries: list[Entry]) -> Peer:
+        return min((one for one in entries if one.peer.load == Load()), key=lambda e: e.ms).peer
+
     same = [entry for entry in field if entry.has_parity]
-    return {"reference": field[0].peer, "peer": winner(same), "any": winner(field)}
+    best = {"peer": winner(same), "any": winner(field)}
+    return best | {"reference": field[0].peer, "lone": alone(same), "lone any": alone(field)}
 
 
 def measure(name: str, options: argparse.Namespace) -> Iterator[dict[str, Any]]:
     count, loops = _FRAMES[name] if options.device == "cpu" else _GPU_FRAMES
-    count = max(count, CORES)
+    count, least_repeats = max(count, CORES), 1 if options.device == "cpu" else 2
     folder, all_cases = options.folder, list(cases(options))
     usual = scenes.scene(all_cases[0].scene, all_cases[0].size, count, options.shared)
     model = torchvision_model(name, options.shared, usual[0])
@@ -93,17 +101,19 @@ def measure(name: str, options: argparse.Namespace) -> Iterator[dict[str, Any]]:
     print(f"{name}: time and agreement of each peer", file=sys.stderr)
     tried = peers(model, options.device, folder / f"{name}-torchvision.onnx", usual[0])
     rivals = fastest_peers(tried, usual)
-    reference = rivals.pop("reference")
+    reference, *lone = (rivals.pop(role) for role in ("reference", "lone", "lone any"))
 
     arguments = [word for path in files.values() for word in ("--model", path)]
     with (
         ServerProcess(*arguments, "--device", options.device) as server,
         Client(server.address) as client,
+        served.Senders(server.address) as senders,
     ):
         for case in all_cases:
             frames = scenes.scene(case.scene, case.size, count, options.shared)
-            frames = frames[: max(count * loops // case.sessions, 2)]
-            repeats = max(count * loops // (len(frames) * case.sessions), 1)
+            if options.device == "cpu":  # a GPU would be done before all sessions had opened
+                frames = frames[: max(count * loops // case.sessions, 2)]
+            repeats = max(count * loops // (len(frames) * case.sessions), least_repeats)
             clip = scenes.encoded(frames, case.encoding, repeats, folder)
             sent = len(frames) * repeats * case.sessions
             decoded = (clip.frames * count * loops)[: count * loops]
@@ -111,22 +121,25 @@ def measure(name: str, options: argparse.Namespace) -> Iterator[dict[str, Any]]:
             runs = {role: (partial(peer, decoded), len(decoded)) for role, peer in rivals.items()}
             shown = files if case == all_cases[0] else dict([next(iter(files.items()))])
             for variant, path in shown.items():
-                work = partial(served.stream, client, path.stem, clip.source, case.sessions)
+                work = partial(senders.stream, path.stem, clip.source, case.sessions)
                 runs[variant] = work, sent
                 if case == all_cases[0] and "int8" not in variant:
                     ranks = read_model(path).info.svd_ranks
                     alone = floor(model, ranks, frames[0], options.device)
                     runs[f"{variant} floor"] = partial(alone, decoded), len(decoded)
+                    if options.device == "cuda":
+                        runs[f"{variant} engine"] = partial(engine(path), decoded), len(decoded)
             times, outcomes = rounds(runs, options.rounds)
             expected = reference(clip.frames)
             for variant, path in shown.items():
-                found = served.boxes_of(outcomes[variant][-1][: len(frames)], client, path.stem)
+                found = served.boxes_of(outcomes[variant][: len(frames)], client, path.stem)
                 yield {
                     "model": name,
                     "variant": variant,
                     **case._asdict(),
                     "ms": times[variant],
                     "floor_ms": times.get(f"{variant} floor"),
+                    "engine_ms": times.get(f"{variant} engine"),
                     "peer": rivals["peer"].name,
                     "peer_ms": times["peer"],
                     "any_peer": rivals["any"].name,
@@ -135,16 +148,10 @@ def measure(name: str, options: argparse.Namespace) -> Iterator[dict[str, Any]]:
                     "kept_boxes": agreement(expected, found, KEPT).share,
                     "boxes": agreement(expected, found).boxes // 2,
                 }
-        alone = rivals["peer"]._replace(load=reference.load)
-        yield {
-            "model": name,
-            "variant": next(iter(files)),
-            "latency_ms": latency(client.detect, usual),
-            "peer_latency_ms": min(
-                latency(lambda frame, peer=peer: peer([frame]), usual)
-                for peer in (alone, reference)
-            ),
-        }
+        with client.session(lookahead=0) as session:
+            ours = latency(partial(session.push, wait=True), usual)
+        theirs = [latency(lambda frame, peer=peer: peer([frame]), usual) for peer in lone]
+        yield {"model": name, "variant": next(iter(files)), "latency_ms": [ours, *theirs]}
 
 
 def rounds(
@@ -166,13 +173,14 @@ def latency(detect: Callable[[scenes.Frame], Any], frames: list[scenes.Frame]) -
 def describe(row: dict[str, Any]) -> str:
     title = f"{row['model']} {row['variant']}"
     if "latency_ms" in row:
-        ours, theirs = row["latency_ms"], row["peer_latency_ms"]
-        return f"{title}: a lone frame takes {ours:.1f} ms, and the peer {theirs:.1f}"
-    floor_text = f"; floor {row['floor_ms']:.1f}" if row["floor_ms"] else ""
+        text = "{}: a frame of one stream takes {:.1f} ms; peer {:.1f}; any peer {:.1f}"
+        return text.format(title, *row["latency_ms"])
+    floor_text = f"; floor {row['floor_ms']:.2f}" if row["floor_ms"] else ""
+    floor_text += f"; engine alone {row['engine_ms']:.2f}" if row["engine_ms"] else ""
     return (
         f"{title}, {row['scene']} {row['size']} {row['encoding']} x{row['sessions']}: "
-        f"{row['ms']:.1f} ms a frame; peer {row['peer_ms']:.1f} ({row['peer_ms'] / row['ms']:.2f}x)"
-        f"; any peer {row['any_peer_ms']:.1f} ({row['any_peer_ms'] / row['ms']:.2f}x){floor_text}; "
+        f"{row['ms']:.2f} ms a frame; peer {row['peer_ms']:.2f} ({row['peer_ms'] / row['ms']:.2f}x)"
+        f"; any peer {row['any_peer_ms']:.2f} ({row['any_peer_ms'] / row['ms']:.2f}x){floor_text}; "
         f"of {row['boxes']} boxes {row['same_boxes']:.1%} the same, {row['kept_boxes']:.1%} kept"
     )
 
@@ -197,6 +205,7 @@ def main() -> None:
         parser.error(f"{options.shared} lacks the clips and the starter's checkpoint (--shared)")
     if options.device == "cuda":
         onnxruntime.preload_dlls()
+        torch.backends.cudnn.benchmark = True
     options.folder.mkdir(parents=True, exist_ok=True)
     for name in options.models:
         rows = []

@@ -1,7 +1,8 @@
-"""The model's convolutions and products alone, in torch, with nothing between them."""
+"""What the served figures could come down to: a model's layers alone, and the engine alone."""
 
 from collections.abc import Sequence
 from copy import deepcopy
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -11,7 +12,9 @@ from torchvision.models.detection import FasterRCNN
 from benchmarks.peers.rivals import Load, Peer
 from benchmarks.peers.scenes import Frame
 from tubelet_export.model.frames import as_tensor
+from tubelet_server.engine import Engine, EngineInput
 from tubelet_server.engine.cpu import CORES
+from tubelet_server.model_file import read_model
 
 _GPU_BATCH = 8
 
@@ -48,3 +51,10 @@ def floor(model: FasterRCNN, ranks: Sequence[int | None], frame: Frame, device: 
         return [last.cpu()] * len(frames)  # the copy waits for the GPU
 
     return Peer("floor", replay, load)
+
+
+def engine(path: Path) -> Peer:
+    """From frames in the host's memory to their candidate boxes there, on the GPU."""
+    held = Engine(read_model(path), "cuda")
+    load = Load(held.lanes, held.max_batch)
+    return Peer("engine", lambda frames: held.detect(list(map(EngineInput, frames))), load)

@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from copy import deepcopy
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -35,27 +35,41 @@ class Peer(NamedTuple):
     load: Load
 
     def warm_up(self, frames: Sequence[Frame]) -> None:
-        """Compile on one thread, for as many cores as a worker has: another count compiles anew."""
-        threads = CORES // self.load.workers
-        with ThreadPoolExecutor(1, None, torch.set_num_threads, (threads,)) as pool:
-            pool.submit(self.detect, frames[: self.load.batch]).result()
+        """Compile on one worker, then let each make its own plans."""
+        self(frames[: self.load.batch])
+        if self.load.workers > 1:
+            self(frames[: self.load.batch * self.load.workers])
 
     def __call__(self, frames: Sequence[Frame]) -> list[Any]:
         workers, size = self.load
         batches = [frames[start : start + size] for start in range(0, len(frames), size)]
-        with ThreadPoolExecutor(workers, None, torch.set_num_threads, (CORES // workers,)) as pool:
-            return [found for batch in pool.map(self.detect, batches) for found in batch]
+        return [found for batch in _pool(workers).map(self.detect, batches) for found in batch]
+
+
+@cache
+def _pool(workers: int) -> ThreadPoolExecutor:
+    """Threads that last, since torch keeps its convolutions' plans for each thread."""
+    return ThreadPoolExecutor(workers, None, torch.set_num_threads, (CORES // workers,))
 
 
 def peers(model: FasterRCNN, device: str, exported: Path, frame: Frame) -> Iterator[Peer]:
     """Yield every setting worth trying. The first is torchvision as it comes: the reference."""
     side_by_side = Load(CORES if device == "cpu" else 2)
-    batched = Load(batch=2 if device == "cpu" else 8)
-    half = "bfloat16" if device == "cpu" else "float16"
-    yield Peer("torchvision", _torch(deepcopy(model).to(device), device), Load())
+    if device == "cpu":
+        half, loads, compiled_loads = (
+            "bfloat16",
+            [Load(), side_by_side, Load(batch=2)],
+            [side_by_side],
+        )
+    else:
+        half, loads = "float16", [Load(), Load(batch=8), Load(2, 8)]
+        compiled_loads = loads[:2]
+    yield Peer(
+        "torchvision", _in_full_precision(_torch(deepcopy(model).to(device), device)), Load()
+    )
 
     for compiled in (False, True):
-        for halved in ("", "head", "all"):
+        for halved in ("head", "all") if device == "cuda" else ("", "head", "all"):
             tuned = deepcopy(model).to(device, memory_format=torch.channels_last)
             parts = {"head": [tuned.roi_heads.box_head]}
             parts["all"] = [*parts["head"], tuned.backbone, tuned.rpn.head]
@@ -64,16 +78,22 @@ def peers(model: FasterRCNN, device: str, exported: Path, frame: Frame) -> Itera
             if compiled:
                 # The rest has shapes that depend on the data, and breaks the graph at each step.
                 for part in (tuned.backbone, tuned.rpn.head):
-                    part.compile(options={"freezing": True, "cpp.dynamic_threads": True})
+                    options = {"freezing": True, "cpp.dynamic_threads": True}
+                    part.compile(dynamic=False, options=options)
             name = "torchvision, channels last" + ", compiled" * compiled
             name += {"": "", "head": f", {half} head", "all": f", {half}"}[halved]
-            for load in (side_by_side,) if compiled else (Load(), side_by_side, batched):
+            for load in compiled_loads if compiled else loads:
                 yield Peer(f"{name}{load}", _torch(tuned, device), load)
 
     if not exported.exists():
         _export(model, frame, exported)
     for load in (Load(), side_by_side):
         yield Peer(f"onnxruntime{load}", _onnxruntime(exported, device, load), load)
+
+
+def _in_full_precision(detect: Callable[..., Any]) -> Callable[..., Any]:
+    """By default, a GPU rounds a convolution's inputs to TF32."""
+    return torch.backends.cudnn.flags(enabled=True, allow_tf32=False)(detect)
 
 
 def _run_in(part: torch.nn.Module, dtype: torch.dtype) -> None:

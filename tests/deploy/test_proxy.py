@@ -46,6 +46,7 @@ def deployed(tiny_model):
         with ExitStack() as running:
             for name in "server", "server-2":
                 variables = os.environ | Container(services[name], folder / name).environment()
+                variables["TUBELET_IDLE_TIMEOUT"] = "3600"  # a quiet stream outlasts all tests
                 server = running.enter_context(ServerProcess("--model", tiny_model, env=variables))
                 peers[f"{name}:50051"] = server.address.replace("127.0.0.1", name)
                 servers.append(server)
