@@ -56,6 +56,8 @@ def peers(model: FasterRCNN, device: str, exported: Path, frame: Frame) -> Itera
     """Yield every setting worth trying. The first is torchvision as it comes: the reference."""
     side_by_side = Load(CORES if device == "cpu" else 2)
     if device == "cpu":
+        # Where bfloat16 is emulated, it is several times slower than fp32.
+        halvings = ("", "head", "all") if torch.ops.mkldnn._is_mkldnn_bf16_supported() else ("",)
         half, loads, compiled_loads = (
             "bfloat16",
             [Load(), side_by_side, Load(batch=2)],
@@ -63,13 +65,13 @@ def peers(model: FasterRCNN, device: str, exported: Path, frame: Frame) -> Itera
         )
     else:
         half, loads = "float16", [Load(), Load(batch=8), Load(2, 8)]
-        compiled_loads = loads[:2]
+        halvings, compiled_loads = ("head", "all"), loads[:2]
     yield Peer(
         "torchvision", _in_full_precision(_torch(deepcopy(model).to(device), device)), Load()
     )
 
     for compiled in (False, True):
-        for halved in ("head", "all") if device == "cuda" else ("", "head", "all"):
+        for halved in halvings:
             tuned = deepcopy(model).to(device, memory_format=torch.channels_last)
             parts = {"head": [tuned.roi_heads.box_head]}
             parts["all"] = [*parts["head"], tuned.backbone, tuned.rpn.head]
