@@ -15,8 +15,8 @@ def main(folder: Path) -> None:
     for axes, (name, title) in zip(figure.subplots(1, len(TITLES)), TITLES.items(), strict=True):
         rows = json.loads((folder / f"{name}.json").read_text())
         usual = {row["variant"]: row for row in reversed(rows) if "ms" in row}
-        peer = rows[0]["peer_ms"]
-        times = {"peer, same boxes": peer, "peer, any boxes": rows[0]["any_peer_ms"]}
+        peer = min(rows[0]["peer_ms"], rows[0]["any_peer_ms"])
+        times = {"fastest peer": peer}
         times |= {
             f"Tubelet, {text}": usual[key]["ms"] for key, text in VARIANTS.items() if key in usual
         }
