@@ -97,6 +97,7 @@ def test_a_killed_run_resumes_to_the_weights_of_an_unbroken_one(scenes, tmp_path
             time.sleep(0.01)
         process.kill()
     assert 0 < torch.load(last, weights_only=True)["run"]["position"]["step"] < 30
+    time.sleep(1)  # TensorBoard orders its files by the second in which they were opened
     resumed = train_small(scenes, last.parent, **settings)
     unbroken = train_small(scenes, tmp_path / "unbroken", **settings)
     assert not differing(resumed.detector.state_dict(), unbroken.detector.state_dict())
