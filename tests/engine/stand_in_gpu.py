@@ -1,17 +1,21 @@
-"""The GPU's fp16 graphs, I/O binding, grids and fixed shapes, run on the CPU."""
+"""The GPU's programs, fp16 arrays, grids and fixed shapes, run on the CPU. torch plays cuDNN."""
+
+from contextlib import nullcontext
 
 import numpy as np
-import onnxruntime
+import torch
+from torch.nn import functional
 
-from tubelet_server.engine.bound import BoundSession, SessionsByShape
-from tubelet_server.engine.cpu import Cpu, session_options
-from tubelet_server.engine.half import to_half
+from tubelet_server.engine.cpu import Cpu
+from tubelet_server.engine.gpu.program import Program
 
 
 class StandInGpu(Cpu):
     dtype = np.float16
-    span = 1
+    span = 8
     regions_per_pass = None
+    lanes = 1
+    lane = nullcontext
 
     def __init__(self):
         super().__init__()
@@ -29,15 +33,25 @@ class StandInGpu(Cpu):
                 arguments[-1][:] = wide[-1]
 
     def load(self, graph):
-        serialized = to_half(graph).SerializeToString()
+        return Program(graph, self)
 
-        def bind():
-            session = onnxruntime.InferenceSession(
-                serialized, session_options(), ["CPUExecutionProvider"]
-            )
-            return BoundSession(session, "cpu", np, lambda array: array.ctypes.data)
+    def constant(self, array):
+        return np.asarray(array)
 
-        return SessionsByShape(bind).run
+    def convolve(self, maps, filters, bias, window, addend, relu, out):
+        assert all(each.flags.c_contiguous for each in (maps, filters, out))
+        maps, filters = (torch.tensor(each).float().permute(0, 3, 1, 2) for each in (maps, filters))
+        top, left, bottom, right = window.pads
+        result = functional.conv2d(
+            functional.pad(maps, (left, right, top, bottom)),
+            filters,
+            torch.tensor(bias).float(),
+            window.strides,
+            dilation=window.dilations,
+            groups=maps.shape[1] // filters.shape[1],
+        )
+        result = result.permute(0, 2, 3, 1).numpy() + (0 if addend is None else addend)
+        out[:] = np.maximum(result, 0) if relu else result
 
     def load_whole(self, graph):
         return Cpu().load(graph)

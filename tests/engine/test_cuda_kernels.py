@@ -27,13 +27,13 @@ def test_every_kernel_compiles_for_a_real_chip_with_its_real_types(monkeypatch):
     from numba.cuda import dispatcher
     from numba.cuda.typing.typeof import typeof
 
-    from tubelet_server.engine.cuda_launch import thread_of
+    from tubelet_server.engine.gpu.launch import thread_of
 
     chip = SimpleNamespace(compute_capability=(9, 0))
     monkeypatch.setattr(dispatcher, "get_current_device", lambda: chip)
     device = StandInGpu()
     run_every_kernel(device)
-    assert len(device.launched) == 7
+    assert len(device.launched) == 9
     for kernel, call in device.launched.items():
         ptx, _ = cuda.compile_ptx(thread_of(kernel), tuple(map(typeof, call)), cc=(9, 0))
         assert ".target sm_90" in ptx

@@ -11,7 +11,7 @@ from tubelet.media import read_image
 from tubelet_server.boxes import Candidates
 from tubelet_server.engine import Engine, EngineInput
 from tubelet_server.engine.agreement import Tolerance, agreement
-from tubelet_server.engine.gpu_runner import gpu_is_expected
+from tubelet_server.engine.gpu.runner import gpu_is_expected
 from tubelet_server.engine.inputs import MAX_PROPOSALS, check_input
 from tubelet_server.engine.plan import WholePlan
 from tubelet_server.engine.self_check import PHOTOS

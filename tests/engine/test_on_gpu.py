@@ -6,7 +6,7 @@ from tests.engine.every_kernel import assert_matches_cpu, run_every_kernel
 from tubelet_server.engine import Engine
 from tubelet_server.engine.agreement import agreement
 from tubelet_server.engine.cpu import Cpu
-from tubelet_server.engine.gpu_runner import open_cuda
+from tubelet_server.engine.gpu.runner import open_cuda
 from tubelet_server.engine.plan import WholePlan
 from tubelet_server.model_file import STARTER_MODEL, read_model
 

@@ -41,7 +41,7 @@ def _use_gpu_runner(state):
     """The file holds the number of frames that the GPU has memory for, or "dead"."""
     from tubelet_server.engine import engine, kernels
     from tubelet_server.engine.cpu import Cpu
-    from tubelet_server.engine.gpu_runner import GpuRunner
+    from tubelet_server.engine.gpu.runner import GpuRunner
 
     class SteeredGpu(Cpu):
         def is_alive(self):

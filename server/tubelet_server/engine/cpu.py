@@ -1,6 +1,6 @@
 """The engine's CPU: Numba loops over the kernels, and onnxruntime runs the graphs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from typing import Any
 
@@ -40,6 +40,16 @@ class Cpu:
             graph.SerializeToString(), options, providers=["CPUExecutionProvider"]
         )
         return lambda inputs: session.run(None, inputs)
+
+    def repeated(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        return function
+
+    def upload(self, frames: Sequence[Array]) -> Iterator[Array]:
+        for frame in frames:
+            # One memory layout and one flag, as each other kind of array would be compiled anew.
+            stack = np.ascontiguousarray(frame)[None]
+            stack.flags.writeable = False
+            yield stack
 
     def to_host(self, array: Array) -> Array:
         return array

@@ -1,6 +1,6 @@
 """What differs between the CPU and the GPU: memory and launching."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
 import onnx
@@ -23,5 +23,11 @@ class Device(Protocol):
     def launch(self, kernel: Kernel, grid: Grid, *arguments: object) -> None: ...
 
     def load(self, graph: onnx.ModelProto) -> Network: ...
+
+    def repeated(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """Return the fastest way to call a function of arrays again and again."""
+
+    def upload(self, frames: Sequence[Array]) -> Iterator[Array]:
+        """Yield the frames (H, W, 3) in their order, in stacks (N, H, W, 3) on the device."""
 
     def to_host(self, array: Array) -> Array: ...

@@ -6,7 +6,7 @@ from tubelet.errors import InputError, ModelError
 from tubelet_server.boxes import Candidates
 from tubelet_server.engine.cpu import CORES
 from tubelet_server.engine.cpu_runner import CpuRunner
-from tubelet_server.engine.gpu_runner import GpuRunner, gpu_is_expected
+from tubelet_server.engine.gpu.runner import GpuRunner, gpu_is_expected
 from tubelet_server.engine.inputs import EngineInput, check_input
 from tubelet_server.model_file import ModelFile
 

@@ -3,8 +3,8 @@
 A kernel is a plain function of a grid position (its first three arguments). Positions are
 independent, with no barriers, shared memory or atomics, so the CPU loops over them and the GPU
 gives each a thread. Where a kernel takes a `span`, one position covers that many neighbouring
-elements: many on the CPU, which vectorises over them, and one on the GPU, whose threads then read
-side by side.
+elements: many on the CPU, which vectorises over them, and a few on the GPU, to share the
+arithmetic that they have in common.
 
 An int times a float32 is a float64 in Numba, hence the casts. Unsigned indices spare the check for
 negative ones, which would stop vectorising. Helpers stay in this file, for CHECKSUM.
@@ -41,32 +41,34 @@ def _between(position: Any, length: int) -> tuple[Any, Any, Any]:
 
 @_portable
 def resize(
-    _: int, y: int, part: int, frame: Array, rows: int, columns: int, normalise: Array,
+    at: int, y: int, part: int, frames: Array, rows: int, columns: int, normalise: Array,
     span: int, out: Array,
 ) -> None:  # fmt: skip
-    """Resize `frame` (H, W, 3) to `rows` by `columns`, in the corner of `out` (3, H', W').
+    """Resize `frames` (N, H, W, 3) to `rows` by `columns`, in the corner of `out` (N, 3, H', W').
 
     normalise: (2, 3), each channel's gain and offset. The rest of `out` is filled with zeros.
     """
+    frame, pixels = frames[at], out[at]
     height, width = frame.shape[0], frame.shape[1]
     half = float32(0.5)
     top, bottom, down = _between((float32(y) + half) * float32(height / rows) - half, height)
     step = float32(width / columns)
-    for x in range(part * span, min((part + 1) * span, out.shape[2])):
+    for x in range(part * span, min((part + 1) * span, pixels.shape[2])):
         left, right, across = _between((float32(x) + half) * step - half, width)
         for channel in range(3):
             a, b = float32(frame[top, left, channel]), float32(frame[top, right, channel])
             c, d = float32(frame[bottom, left, channel]), float32(frame[bottom, right, channel])
             upper, lower = a + (b - a) * across, c + (d - c) * across
             value = (upper + (lower - upper) * down) * normalise[0, channel] + normalise[1, channel]
-            out[channel, uint64(y), uint64(x)] = value if y < rows and x < columns else float32(0)
+            inside = y < rows and x < columns
+            pixels[channel, uint64(y), uint64(x)] = value if inside else float32(0)
 
 
 @_portable
 def mark_overlaps(
-    group: int, box: int, word: int, edges: Array, scores: Array, nms_iou: Any, masks: Array
+    group: int, word: int, box: int, edges: Array, scores: Array, nms_iou: Any, masks: Array
 ) -> None:
-    """Set a bit in `masks` (G, K, words) for each box that overlaps `box` above `nms_iou`.
+    """Set a bit in `masks` (G, words, K) for each box that overlaps `box` above `nms_iou`.
 
     edges: (G, 4, K), a row each for x1, y1, x2 and y2. A group is one level of one frame.
     Only later boxes matter, so earlier words are left unwritten.
@@ -85,30 +87,34 @@ def mark_overlaps(
         shared = width * max(min(y2, bottom) - max(y1, top), float32(0))
         union = area + (right - left) * (bottom - top) - shared
         bits |= uint64(shared > nms_iou * union) << uint64(bit)
-    masks[group, box, word] = bits
+    masks[group, word, box] = bits
 
 
 @_portable
 def sweep(
-    _: int, __: int, group: int, scores: Array, masks: Array, removed: Array, kept: Array,
-    kept_counts: Array,
+    _: int, group: int, ahead: int, step: int, scores: Array, masks: Array, removed: Array,
+    kept: Array, kept_counts: Array,
 ) -> None:  # fmt: skip
-    """Greedy NMS over a group's boxes, which come best first: list the winners in `kept` (G, K).
+    """One step of greedy NMS, which settles one word of a group's boxes. They come best first.
 
-    removed: (G, words) of scratch space.
+    Each position finds the word's winners for itself. The first lists them in `kept` (G, K), and
+    each other marks their victims in one later word of `removed` (G, words).
     """
-    words = masks.shape[2]
-    for word in range(words):
-        removed[group, word] = 0
-    count = 0
-    for box in range(scores.shape[1]):
-        gone = (removed[group, box // WORD] >> uint64(box % WORD)) & uint64(1)
-        if scores[group, box] > _USABLE and not gone:
+    first, word = step * WORD, step + ahead
+    gone, victims, count = removed[group, step], uint64(0), kept_counts[group] if not ahead else 0
+    for bit in range(min(WORD, scores.shape[1] - first)):
+        box = uint64(first + bit)
+        # With no branch around the loads, the GPU need not wait for each in turn.
+        wins = uint64(scores[group, box] > _USABLE) & ~(gone >> uint64(bit))
+        gone |= masks[group, step, box] * wins
+        victims |= masks[group, word, box] * wins
+        if wins and not ahead:
             kept[group, count] = box
             count += 1
-            for word in range(box // WORD, words):
-                removed[group, word] |= masks[group, box, word]
-    kept_counts[group] = count
+    if ahead:
+        removed[group, word] |= victims
+    else:
+        kept_counts[group] = count
 
 
 @_portable
@@ -252,3 +258,30 @@ def roi_max(
                 channel = uint64(index)
                 best = float32(out[frame, region, i, j, channel])
                 out[frame, region, i, j, channel] = max(best, float32(maps[frame, y, x, channel]))
+
+
+@_portable
+def hard_swish(_: int, __: int, part: int, values: Array, parts: int, out: Array) -> None:
+    for index in range(part, len(values), parts):
+        value = float32(values[index])
+        out[index] = value * min(max(value * float32(1 / 6) + float32(0.5), float32(0)), float32(1))
+
+
+@_portable
+def pool_windows(
+    row: int, column: int, part: int, maps: Array, taps: Any, strides: Any, pads: Any,
+    largest: bool, parts: int, out: Array,
+) -> None:  # fmt: skip
+    """Pool `maps` (B, H, W, C) to each window's largest value, or to its mean.
+
+    row: frame * H' + the window's row. taps, strides and pads are pairs: down, then across.
+    """
+    frame, line = row // out.shape[1], row % out.shape[1]
+    top, left = line * strides[0] - pads[0], column * strides[1] - pads[1]
+    for channel in range(part, out.shape[3], parts):
+        best, total = float32(-math.inf), float32(0)
+        for y in range(max(top, 0), min(top + taps[0], maps.shape[1])):
+            for x in range(max(left, 0), min(left + taps[1], maps.shape[2])):
+                value = float32(maps[uint64(frame), uint64(y), uint64(x), uint64(channel)])
+                best, total = max(best, value), total + value
+        out[frame, line, column, channel] = best if largest else total / float32(taps[0] * taps[1])

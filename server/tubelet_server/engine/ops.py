@@ -17,13 +17,12 @@ def preprocess(device: Device, frames: Sequence[Array], settings: Preprocessing)
     mean, std = np.array([settings.mean, settings.std])
     normalise = xp.asarray(np.array([1 / (255 * std), -mean / std], np.float32))
     pixels = xp.empty((len(frames), 3, height, width), device.dtype)
-    grid = (1, height, _parts(width, device.span))
-    for frame, out in zip(frames, pixels, strict=True):
-        # One memory layout and one flag, as each other kind of array would be compiled anew.
-        source = np.ascontiguousarray(frame).view()
-        source.flags.writeable = False
-        size = settings.resized(*frame.shape[:2])
-        device.launch(kernels.resize, grid, xp.asarray(source), *size, normalise, device.span, out)
+    rest = pixels
+    for stack in device.upload(frames):
+        out, rest = rest[: len(stack)], rest[len(stack) :]
+        grid = (len(stack), height, _parts(width, device.span))
+        size = settings.resized(*stack.shape[1:3])
+        device.launch(kernels.resize, grid, stack, *size, normalise, device.span, out)
     return pixels
 
 
@@ -34,12 +33,14 @@ def propose(device: Device, boxes: Array, scores: Array, nms_iou: float, count: 
     groups, words = frames * levels, _parts(ranked, kernels.WORD)
     edges = xp.ascontiguousarray(boxes.reshape(groups, ranked, 4).transpose(0, 2, 1))
     scores = scores.reshape(groups, ranked)
-    masks = xp.empty((groups, ranked, words), np.uint64)
-    removed = xp.empty((groups, words), np.uint64)
-    winners = xp.empty((groups, ranked), np.int64), xp.empty(groups, np.int64)
+    masks = xp.empty((groups, words, ranked), np.uint64)
+    removed = xp.zeros((groups, words), np.uint64)
+    winners = xp.empty((groups, ranked), np.int64), xp.zeros(groups, np.int64)
     proposals = xp.zeros((frames, count, 4), np.float32)
     device.launch(kernels.mark_overlaps, masks.shape, edges, scores, np.float32(nms_iou), masks)
-    device.launch(kernels.sweep, (1, 1, groups), scores, masks, removed, *winners)
+    for step in range(words):
+        grid = (1, groups, words - step)
+        device.launch(kernels.sweep, grid, step, scores, masks, removed, *winners)
     device.launch(
         kernels.merge_levels, (frames, levels, ranked), edges, scores, *winners, proposals
     )

@@ -25,20 +25,25 @@ class CutPlan:
         self._preprocessing = model.info.preprocessing
         self._propose, self._pooling = parts.propose, parts.pooling
         self._trunk, self._head = device.load(parts.trunk), device.load(parts.head)
+        self._stages = device.repeated(self._run_stages)
 
     def __call__(self, frames: Sequence[EngineInput], min_score: float) -> list[Candidates]:
-        device, levels = self._device, len(self._pooling.strides)
+        device = self._device
         geometry = measure(frames, self._preprocessing)
-        sizes = device.xp.asarray(geometry.sizes)
         pixels = ops.preprocess(device, [frame.pixels for frame in frames], self._preprocessing)
-        outputs = self._trunk({"pixels": pixels, "sizes": sizes})
-        if self._propose is None:
-            proposals = device.xp.asarray(geometry.proposals)
-        else:
-            proposals = ops.propose(device, *outputs[levels:], **self._propose)
-        passes = self._predict(outputs[:levels], proposals, sizes)
+        given = [geometry.sizes] if self._propose else [geometry.sizes, geometry.proposals]
+        passes = self._stages(pixels, *map(device.xp.asarray, given))
         found = [_above(device, scores, boxes, min_score) for scores, boxes in passes]
         return _by_frame(np.concatenate(found), geometry)
+
+    def _run_stages(
+        self, pixels: Array, sizes: Array, proposals: Array = None
+    ) -> list[list[Array]]:
+        levels = len(self._pooling.strides)
+        outputs = self._trunk({"pixels": pixels, "sizes": sizes})
+        if self._propose:
+            proposals = ops.propose(self._device, *outputs[levels:], **self._propose)
+        return list(self._predict(outputs[:levels], proposals, sizes))
 
     def _predict(self, maps: list[Array], proposals: Array, sizes: Array) -> Iterator[list[Array]]:
         """Yield scores and boxes for even shares of (B, P, 4), less the padding at the end."""

@@ -1,10 +1,9 @@
-"""Runs a plan on the GPU: one thread, a few batch sizes, a self-check, and recovery from faults."""
+"""Runs a plan on the GPU: a few batch sizes, a self-check, and recovery from faults."""
 
 import ctypes.util
 import logging
 import re
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -18,15 +17,13 @@ from tubelet_server.model_file import ModelFile
 
 log = logging.getLogger(__name__)
 
-# Each size costs a plan, so others are made up of these: 11 frames run as 8, 2 and 1.
+# Each size costs a recording, so others are made up of these: 11 frames run as 8, 2 and 1.
 BATCH_SIZES = (16, 8, 4, 2, 1)
 
-# As worded by CuPy, the driver, onnxruntime's arena, cuBLAS and cuDNN.
+# As worded by CuPy, the driver, onnxruntime, cuBLAS and cuDNN.
 _OUT_OF_MEMORY = re.compile(
     "out.?of.?memory|failed to allocate|alloc(ation)?_failed", re.IGNORECASE
 )
-# One for the process, however many models it serves. It starts on first use.
-_THREAD = ThreadPoolExecutor(1, "tubelet-gpu")
 
 
 def gpu_is_expected() -> bool:
@@ -40,37 +37,34 @@ def gpu_is_expected() -> bool:
 
 def open_cuda() -> Any:
     try:
-        from tubelet_server.engine.cuda import Cuda
+        from tubelet_server.engine.gpu.cuda import Cuda
     except ModuleNotFoundError as error:
         raise DeviceError(f"{error.name} is missing: install tubelet[cuda]") from error
     return Cuda()
 
 
 class GpuRunner:
-    lanes = 1
-
     def __init__(self, model: ModelFile, open_device: Callable[[], Any] = open_cuda) -> None:
         self.fallback = False
         self.max_batch = BATCH_SIZES[0]
         try:
-            _THREAD.submit(self._start, model, open_device).result()
+            self._start(model, open_device)
         except Exception as error:
             reason = str(error).strip().partition("\n")[0]
             raise DeviceError(
                 f"CUDA cannot be used ({reason}). To run on the CPU, pass --device cpu."
             ) from error
 
-    def __call__(self, frames: Sequence[EngineInput], min_score: float) -> list[Candidates]:
-        return _THREAD.submit(self._run, frames, min_score).result()
-
     def close(self) -> None:
-        _THREAD.submit(self._device.free_memory).result()
+        self._device.free_memory()
 
     def _start(self, model: ModelFile, open_device: Callable[[], Any]) -> None:
         self._device = open_device()
+        self.lanes: int = self._device.lanes
         try:
-            self._plan: CutPlan | WholePlan = CutPlan(model, self._device)
-            fault = "" if agrees_with_reference(self._plan, model) else "its boxes differ"
+            with self._device.lane():
+                self._plan: CutPlan | WholePlan = CutPlan(model, self._device)
+                fault = "" if agrees_with_reference(self._plan, model) else "its boxes differ"
         except Exception as error:
             fault = repr(error)
         if fault:
@@ -86,13 +80,14 @@ class GpuRunner:
                 model.name,
             )
 
-    def _run(self, frames: Sequence[EngineInput], min_score: float) -> list[Candidates]:
+    def __call__(self, frames: Sequence[EngineInput], min_score: float) -> list[Candidates]:
         found: list[Candidates] = []
         retried = False
         while waiting := frames[len(found) :]:
             size = next(size for size in BATCH_SIZES if size <= min(len(waiting), self.max_batch))
             try:
-                found += self._plan(waiting[:size], min_score)
+                with self._device.lane():
+                    found += self._plan(waiting[:size], min_score)
                 continue
             except Exception as error:
                 if not self._device.is_alive():

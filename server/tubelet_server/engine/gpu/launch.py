@@ -1,16 +1,21 @@
 """Launches the kernels through numba-cuda, with a thread for each grid position."""
 
 import math
+import warnings
 from collections.abc import Callable
 from functools import cache
 from typing import Any
 
 from numba import cuda
+from numba.cuda.core.errors import NumbaPerformanceWarning
 
 from tubelet_server.engine import kernels
 from tubelet_server.engine.device import Grid, Kernel
 
 _BLOCK = 128  # threads
+
+# Some steps of NMS are small by nature.
+warnings.filterwarnings("ignore", ".*Grid size", NumbaPerformanceWarning)
 
 
 def launch(kernel: Kernel, grid: Grid, arguments: tuple[object, ...], stream: Any) -> None:
