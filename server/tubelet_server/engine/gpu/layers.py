@@ -63,7 +63,7 @@ class Layer:
         more = (0, -self._outputs % step)
         filters = np.pad(channels_last(weights), (more, (0, 0), (0, 0), (0, -inputs % step)))
         bias = np.pad(np.zeros(self._outputs) if bias is None else bias, more)
-        self._filters = device.xp.asarray(np.ascontiguousarray(filters, device.dtype))
+        self._filters = device.xp.asarray(np.ascontiguousarray(filters, dtype))
         self._bias = device.xp.asarray(bias.astype(dtype))
 
     def __call__(self, planes: Array, addend: Array | None = None) -> Array:
