@@ -5,6 +5,7 @@ The real engine still runs.
 
 import sys
 import time
+from contextlib import nullcontext
 from pathlib import Path
 
 from tests.service.server_process import ServerProcess
@@ -44,6 +45,8 @@ def _use_gpu_runner(state):
     from tubelet_server.engine.gpu.runner import GpuRunner
 
     class SteeredGpu(Cpu):
+        lanes, lane = 1, nullcontext
+
         def is_alive(self):
             return state.read_text() != "dead"
 
