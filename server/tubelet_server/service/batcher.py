@@ -33,7 +33,7 @@ class Line:
 
 
 class Batcher:
-    """Runs the device's lanes. All models share them, so a GPU runs one batch at a time.
+    """Runs the device's lanes. All models share them.
 
     A free lane takes whatever is waiting, at once. Batches grow only while the device is busy.
     """
