@@ -1,5 +1,5 @@
 # Targets: gpu (the default), cpu and export. CUDA comes as wheels, and its driver from the host.
-FROM python:3.11-slim-trixie AS python
+FROM python:3.14-slim-trixie AS python
 ENV PIP_DISABLE_PIP_VERSION_CHECK=1
 
 

@@ -5,7 +5,7 @@ inputs:
 plugins:
   - local: client/examples/node/node_modules/.bin/protoc-gen-es
     out: client/examples/node/generated
-    opt: [target=ts, import_extension=js]
+    opt: [target=ts, import_extension=ts, erasable_syntax=true] # Node runs it as it is
 
   # Go, with protoc-gen-go and protoc-gen-go-grpc on PATH:
   # - {local: protoc-gen-go, out: generated/go, opt: paths=source_relative}

@@ -7,7 +7,7 @@ cd "$(dirname "$0")/.."
 pin() {
   local name=$1
   shift
-  uv pip compile --quiet --python-version 3.11 --python-platform x86_64-manylinux_2_36 \
+  uv pip compile --quiet --python-version "$(<.python-version)" --python-platform x86_64-manylinux_2_36 \
     --only-binary :all: --no-annotate --custom-compile-command scripts/pin.sh \
     --output-file "deploy/requirements/$name.txt" "$@" >/dev/null
 }

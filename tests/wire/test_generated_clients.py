@@ -15,7 +15,7 @@ def example(request):
     if request.param == "python":
         return [sys.executable, REPOSITORY / "client/examples/bare_stubs.py"]
     folder = request.getfixturevalue("node_example")
-    return [folder / "node_modules/.bin/tsx", folder / "detect.ts"]
+    return ["node", folder / "detect.ts"]
 
 
 def test_generated_client_gets_the_sdks_results(example, server, tmp_path):

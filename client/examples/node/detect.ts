@@ -1,12 +1,12 @@
 // Streams images as one clip, and prints a line of JSON for each frame.
 //
 //     npm ci
-//     npx tsx detect.ts localhost:50051 frames/*.jpg
+//     node detect.ts localhost:50051 frames/*.jpg
 
 import { readFile } from "node:fs/promises";
 import { createClient } from "@connectrpc/connect";
 import { createGrpcTransport } from "@connectrpc/connect-node";
-import { DetectorService, FrameStatus } from "./generated/tubelet/v1/detector_pb.js";
+import { DetectorService, FrameStatus } from "./generated/tubelet/v1/detector_pb.ts";
 
 const [address, ...paths] = process.argv.slice(2);
 if (paths.length === 0) {
