@@ -50,7 +50,7 @@ class AsyncClient:
 
     def stream(
         self, source: SourceLike | AsyncIterable[Picture], **options: Unpack[Options]
-    ) -> AsyncGenerator[Result, None]:
+    ) -> AsyncGenerator[Result]:
         settings, bridge = Settings(**options), _Bridge()
         return self._merged(
             lambda: sources_of(bridge.blocking(source), settings), settings, 1, bridge
@@ -58,7 +58,7 @@ class AsyncClient:
 
     def stream_many(
         self, sources: ManySources, *, jobs: int = DEFAULT_JOBS, **options: Unpack[Options]
-    ) -> AsyncGenerator[Result, None]:
+    ) -> AsyncGenerator[Result]:
         settings, bridge = Settings(**options), _Bridge()
         if isinstance(sources, Mapping):
             sources = {name: bridge.blocking(source) for name, source in sources.items()}
@@ -90,8 +90,8 @@ class AsyncClient:
         await self.close()
 
     async def _merged(
-        self, find: Callable[[], list[Source]], settings: Settings, jobs: int, bridge: "_Bridge"
-    ) -> AsyncGenerator[Result, None]:
+        self, find: Callable[[], list[Source]], settings: Settings, jobs: int, bridge: _Bridge
+    ) -> AsyncGenerator[Result]:
         bridge.loop = asyncio.get_running_loop()
         sources = await asyncio.wrap_future(self._threads.submit(find))
         merge = Merge(self._core.sessions(sources, settings), jobs)
@@ -138,7 +138,7 @@ class _Bridge:
                 future.cancel()
             try:
                 yield future.result()
-            except (StopAsyncIteration, CancelledError):
+            except StopAsyncIteration, CancelledError:
                 return
             finally:
                 self._pending.discard(future)

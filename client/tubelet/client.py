@@ -43,9 +43,7 @@ class Client:
         """servers: HOST:PORT, or several. patience: seconds to wait for a lost server's return."""
         self._core = Core(servers, patience, **access)
 
-    def stream(
-        self, source: SourceLike, **options: Unpack[Options]
-    ) -> Generator[Result, None, None]:
+    def stream(self, source: SourceLike, **options: Unpack[Options]) -> Generator[Result]:
         """Yield a result for each frame, in order. It resumes by itself if the server is lost.
 
         source: a video, a photo, a folder, a glob, a URL, a webcam's number, or an iterable of
@@ -57,7 +55,7 @@ class Client:
 
     def stream_many(
         self, sources: ManySources, *, jobs: int = DEFAULT_JOBS, **options: Unpack[Options]
-    ) -> Generator[Result, None, None]:
+    ) -> Generator[Result]:
         """Yield the results of all cameras at once, and of `jobs` files at a time.
 
         sources: a list, a dict by name, or one folder, glob or list file. A bad one is logged
@@ -92,7 +90,7 @@ class Client:
         self.close()
 
 
-def _merged(sessions: list[Session], jobs: int) -> Generator[Result, None, None]:
+def _merged(sessions: list[Session], jobs: int) -> Generator[Result]:
     with Merge(sessions, jobs) as merge:
         yield from merge.results(merge.events)
         merge.check()

@@ -1,7 +1,5 @@
 """What the detector found in one frame."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
 from datetime import datetime

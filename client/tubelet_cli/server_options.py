@@ -37,7 +37,7 @@ def connection_from(
     cert: Path | None = None,
     key: Path | None = None,
     token_file: Path | None = None,
-) -> "Connection":
+) -> Connection:
     from tubelet.connection import Connection
 
     return Connection(server, tls, ca, cert, key, _first_token(token_file) if token_file else None)

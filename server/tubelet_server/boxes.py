@@ -19,7 +19,7 @@ class Candidates(NamedTuple):
     scores: NDArray[np.float32]  # (N,)
     classes: NDArray[np.int32]  # (N,): indices into the class names; there is no background
 
-    def take(self, rows: Indices) -> "Candidates":
+    def take(self, rows: Indices) -> Candidates:
         return Candidates(self.boxes[rows], self.scores[rows], self.classes[rows])
 
 

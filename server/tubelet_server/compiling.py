@@ -3,24 +3,22 @@
 import zlib
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numba
 from numba.extending import register_jitable
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 _PACKAGE = Path(__file__).parent
 _SOURCES = [_PACKAGE / "boxes.py", *sorted(_PACKAGE.glob("temporal/*.py"))]
 _CHECKSUM = zlib.crc32(b"".join(path.read_bytes() for path in _SOURCES))
 
 
-def compiled_part(function: Function) -> Function:
+def compiled_part[Function: Callable[..., Any]](function: Function) -> Function:
     """Mark a function that only compiled code calls. With no Python wrapper, it compiles sooner."""
     return register_jitable(error_model="numpy", no_cfunc_wrapper=True, forceinline=True)(function)
 
 
-def compiled(function: Function) -> Function:
+def compiled[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile on first use, without the GIL, and with NumPy's rules for division by zero."""
     # Numba watches only the function's own file, and would miss a change to a helper in another.
     # It names cache files after the function, so the name carries a checksum of them all.

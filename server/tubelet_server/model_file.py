@@ -1,7 +1,5 @@
 """The model file: one ONNX graph, with everything else that serving needs in its metadata."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 from dataclasses import asdict, dataclass, field

@@ -50,7 +50,7 @@ def test_a_mosaics_boxes_cover_its_objects_and_slivers_are_ignored(random, side)
 def test_a_batch_follows_from_its_number_and_scales_vary(data):
     batches = Batches(load(write_mot(data)), Preprocessing(64, 96), AugmentSettings(), 2, 20, 0)
     loaded = list(batches.load(range(20), workers=1, pinned=False))
-    assert all(map(torch.equal, loaded[13], batches[13]))
+    assert all(map(torch.equal, loaded[13], batches[13], strict=True))
     heights = {int(batch.sizes[0, 0]) for batch in loaded}
     assert len(heights) > 5 and 51 <= min(heights) < max(heights) <= 70
 

@@ -130,7 +130,9 @@ def test_a_checkpoint_describes_its_whole_detector(tmp_path, settings):
     assert restored.info == detector.info and not assumed
     regions = torch.tensor([[[5.0, 5, 90, 120]]]) if detector.rpn is None else None
     expected = detector(CAT, regions)
-    assert expected.scores.any() and all(map(torch.equal, restored(CAT, regions), expected))
+    assert expected.scores.any() and all(
+        map(torch.equal, restored(CAT, regions), expected, strict=True)
+    )
 
 
 def test_a_checkpoint_that_does_not_fit_its_description_is_corrupt(tmp_path):

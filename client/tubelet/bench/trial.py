@@ -106,7 +106,9 @@ async def _run(connection: Connection, workload: Workload, cameras: int) -> Tria
         calls = list(filter(None, opened))
         start, period = monotonic(), 1 / workload.fps
         starts = start + period * np.arange(len(calls)) / cameras  # cameras are not in step
-        await asyncio.gather(*map(partial(_play, workload, tally), calls, starts.tolist()))
+        await asyncio.gather(
+            *map(partial(_play, workload, tally), calls, starts.tolist(), strict=True)
+        )
     if tally.invalid and not tally.latencies:
         raise InputError(f"the server can use none of the frames: {tally.error}")
     counted_from = start + workload.warm_up_frames * period

@@ -98,7 +98,7 @@ def _listed_results(listed: list[Entry], path: Path, fps: float) -> Iterator[Res
         yield result
 
 
-def _data_set_results(data: "_DataSet", path: Path, fps: float) -> Iterator[Result]:
+def _data_set_results(data: _DataSet, path: Path, fps: float) -> Iterator[Result]:
     sources: dict[str, dict[int, Result]] = defaultdict(dict)
     for image_id, image in data.images.items():
         with blaming(f"{path}, image {image_id}"):

@@ -1,7 +1,5 @@
 """True boxes, whatever format they came in."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any

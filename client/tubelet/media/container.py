@@ -113,7 +113,7 @@ class Container:
                 damaged = packet if packet.is_corrupt else None
                 if damaged is None:
                     yield packet
-        except (av.InvalidDataError, av.EOFError):
+        except av.InvalidDataError, av.EOFError:
             self.cut_short = True
         except av.FFmpegError as error:
             raise SourceUnavailableError(f"{self.name}: reading failed: {_cause(error)}") from None

@@ -225,5 +225,5 @@ def _is_animation(path: Path) -> bool:
     try:
         with Image.open(path, formats=["GIF"]) as image:
             return getattr(image, "is_animated", False)
-    except (OSError, Image.DecompressionBombError):
+    except OSError, Image.DecompressionBombError:
         return False  # It is reported when it is decoded, as any bad photo is.

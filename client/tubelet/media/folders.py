@@ -52,7 +52,7 @@ def sequence_in(folder: Path) -> tuple[Path, float] | None:
             parser.read(file, encoding="utf-8-sig")
             values = {key: value for section in parser.values() for key, value in section.items()}
             rate = float(values["framerate"])
-        except (configparser.Error, KeyError, ValueError):
+        except configparser.Error, KeyError, ValueError:
             rate = math.nan
         if not 0 < rate < math.inf:
             raise InputError(f"{file}: it needs a [Sequence] section with a frameRate above 0")

@@ -8,7 +8,6 @@ from itertools import chain
 from pathlib import Path
 from threading import Event
 from time import monotonic
-from typing import TypeVar
 
 import av
 
@@ -26,8 +25,8 @@ from tubelet.retry import backoff
 
 log = logging.getLogger(__name__)
 
-Item = TypeVar("Item")
-Reader = Callable[[Container, Timeline, int], Iterator[Item]]  # the int: the first frame wanted
+# The int is the first frame wanted.
+type Reader[Item] = Callable[[Container, Timeline, int], Iterator[Item]]
 
 
 class Video(Source):
@@ -98,12 +97,12 @@ class Video(Source):
     def _open(self) -> Container:
         return Container(self.name, self._location, self._driver, self._options)
 
-    def _read(self, reader: Reader[Item], start: int) -> Iterator[Item]:
+    def _read[Item](self, reader: Reader[Item], start: int) -> Iterator[Item]:
         if self.live:
             return self._read_live(reader, start, self._closed)
         return self._read_file(reader, start)
 
-    def _read_file(self, reader: Reader[Item], start: int) -> Iterator[Item]:
+    def _read_file[Item](self, reader: Reader[Item], start: int) -> Iterator[Item]:
         timeline = Timeline(self._fps)
         with self._open() as container:
             yield from reader(container, timeline, start)
@@ -115,7 +114,7 @@ class Video(Source):
                 "%s was cut short: it ends after %d frames", self.name, timeline.next_number
             )
 
-    def _read_live(self, reader: Reader[Item], number: int, closed: Event) -> Iterator[Item]:
+    def _read_live[Item](self, reader: Reader[Item], number: int, closed: Event) -> Iterator[Item]:
         delays = backoff()
         while not closed.is_set():
             try:

@@ -6,12 +6,9 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from threading import Condition
-from typing import Generic, TypeVar
-
-Item = TypeVar("Item")
 
 
-class Mailbox(Generic[Item]):
+class Mailbox[Item]:
     def __init__(self, capacity: float = math.inf) -> None:
         self.closed = False
         self._capacity = capacity

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from itertools import count
 from threading import Event
 from time import monotonic
-from typing import TypeVar
 
 import grpc
 
@@ -19,7 +18,6 @@ from tubelet.v1.detector_pb2_grpc import DetectorServiceStub
 
 log = logging.getLogger(__name__)
 
-Answer = TypeVar("Answer")
 
 # How a proxy's reset or error page, or a server's hard stop, reaches a client.
 _CUT_OFF = (grpc.StatusCode.CANCELLED, grpc.StatusCode.INTERNAL, grpc.StatusCode.UNKNOWN)
@@ -49,7 +47,7 @@ class Replicas:
             raise TubeletError("the client is closed")
         return (self.all[turn % len(self.all)] for turn in count(next(self._turns)))
 
-    def call(self, send: Callable[[Replica, float], Answer], timeout: float) -> Answer:
+    def call[Answer](self, send: Callable[[Replica, float], Answer], timeout: float) -> Answer:
         """Make a unary call. `send` is given a replica and the seconds that are left."""
         tries = Tries(self, self.patience, timeout, self.closed)
         while True:

@@ -60,7 +60,7 @@ class Session:
         self._stalls = 0  # streams given up on since the last answer
         self._recent: deque[pb.FrameResult] = deque(maxlen=_RECENT)
 
-    def results(self) -> Generator[Result, None, None]:
+    def results(self) -> Generator[Result]:
         try:
             yield from self._attempts()
         finally:  # A run of many files keeps its sessions to its end.

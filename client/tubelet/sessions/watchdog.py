@@ -2,13 +2,10 @@
 
 from collections.abc import Callable, Iterator, Sized
 from threading import Event, Thread
-from typing import TypeVar
 
 import grpc
 
 from tubelet.errors import ServerUnavailableError
-
-Response = TypeVar("Response")
 
 # Silence is counted in checks, not by the clock, so that a suspended client blames no server.
 _CHECKS = 10
@@ -18,7 +15,7 @@ class StalledError(ServerUnavailableError):
     """The connection is up, and no results come."""
 
 
-def watched(
+def watched[Response](
     responses: Iterator[Response], owed: Sized, seconds: float, cancel: Callable[[], object]
 ) -> Iterator[Response]:
     """Pass the responses on. Give up after `seconds` of waiting for one while any is `owed`."""

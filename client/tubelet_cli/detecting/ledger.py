@@ -50,7 +50,7 @@ class Ledger:
                 entry = json.loads(line)
                 name = Path(entry["file"]).name
                 self._entries[entry["source"], entry["suffix"]] = name, entry["run"]
-            except (ValueError, KeyError, TypeError):
+            except ValueError, KeyError, TypeError:
                 continue  # torn by a kill: that source is run again
             self._taken.add(name.casefold())
             self._written.add(name)

@@ -28,7 +28,7 @@ class Batch(NamedTuple):
     classes: Tensor  # (B, G): from 1, IGNORED, or 0 for padding
     proposals: Tensor  # (B, P, 4), padded with zeros
 
-    def to(self, device: torch.device) -> "Batch":
+    def to(self, device: torch.device) -> Batch:
         return Batch(*(part.to(device, non_blocking=True) for part in self))
 
 
@@ -90,7 +90,7 @@ class Batches(TorchDataset[Batch]):
             examples = [mosaic(examples[first : first + 4], side, random) for first in fours]
         return collate(examples, self._preprocessing.size_divisor)
 
-    def load(self, numbers: range, workers: int, pinned: bool) -> Generator[Batch, None, None]:
+    def load(self, numbers: range, workers: int, pinned: bool) -> Generator[Batch]:
         yield from DataLoader(
             self,
             batch_size=None,

@@ -1,7 +1,5 @@
 """Precision and recall as the score threshold falls."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

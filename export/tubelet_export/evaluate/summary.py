@@ -126,6 +126,6 @@ def aligned(table: Table) -> str:
     rows = [[printable(cell) for cell in row] for row in table]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join(
-        "  ".join([name.ljust(widths[0]), *map(str.rjust, numbers, widths[1:])])
+        "  ".join([name.ljust(widths[0]), *map(str.rjust, numbers, widths[1:], strict=True)])
         for name, *numbers in rows
     )

@@ -5,14 +5,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, distributed, nn
 
 from tubelet.errors import DeviceError, TubeletError
-
-Value = TypeVar("Value")
 
 _PATIENCE = timedelta(hours=6)  # the others wait while the leader checks every image
 
@@ -28,7 +26,7 @@ class Team:
         """The leader alone prints and writes files."""
         return self.rank == 0
 
-    def from_leader(self, work: Callable[[], Value]) -> Value:
+    def from_leader[Value](self, work: Callable[[], Value]) -> Value:
         """Do the work once, and give everyone its result, or its refusal."""
         if self.size == 1:
             return work()
@@ -49,7 +47,7 @@ class Team:
             distributed.all_reduce(values)
         return values / self.size
 
-    def gather(self, value: Value) -> list[Value]:
+    def gather[Value](self, value: Value) -> list[Value]:
         values = [value] * self.size
         if self.size > 1:
             distributed.all_gather_object(values, value)

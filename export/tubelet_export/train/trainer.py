@@ -108,7 +108,7 @@ class Trainer:
                     return False
         return True
 
-    def _batches(self, phase: Phase) -> Generator[Batch, None, None]:
+    def _batches(self, phase: Phase) -> Generator[Batch]:
         recipe, team = self._recipe, self._team
         schedule, on_gpu = recipe.schedule, team.device.type == "cuda"
         batches = Batches(

@@ -22,7 +22,7 @@ class Address(NamedTuple):
     port: int
 
     @classmethod
-    def parse(cls, text: str) -> "Address":
+    def parse(cls, text: str) -> Address:
         host, _, port = text.strip().rpartition(":")
         if not (host and port.isdecimal() and int(port) < 65536):
             raise InputError(f"cannot listen on {text!r}: give HOST:PORT, such as 127.0.0.1:50051")

@@ -5,7 +5,6 @@ parsed message would come gigabytes too late.
 """
 
 from collections.abc import Iterator
-from typing import TypeVar
 
 from google.protobuf.message import DecodeError
 
@@ -18,10 +17,10 @@ _MAX_OTHER_FIELDS = 64
 _FIXED_SIZES = {1: 8, 5: 4}  # by protobuf's wire type
 _VARINT, _LENGTH_PREFIXED = 0, 2
 
-Request = TypeVar("Request", pb.StreamRequest, pb.DetectRequest)
 
-
-def parse_request(kind: type[Request], data: bytes, max_frames: int) -> Request:
+def parse_request[Request: (pb.StreamRequest, pb.DetectRequest)](
+    kind: type[Request], data: bytes, max_frames: int
+) -> Request:
     frames = others = settings_bytes = 0
     try:
         for number, size in _outline(data):

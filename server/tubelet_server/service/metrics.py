@@ -92,7 +92,7 @@ class Metrics:
         )
 
     @contextmanager
-    def session(self, plan: Plan) -> Iterator["SessionMetrics"]:
+    def session(self, plan: Plan) -> Iterator[SessionMetrics]:
         name = plan.config.source[:_MAX_LABEL_LENGTH]
         with (
             self._sessions.labels(plan.mode).track_inprogress(),

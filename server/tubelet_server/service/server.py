@@ -42,7 +42,7 @@ _GOODBYE_SECONDS = 1.0
 
 
 @contextmanager
-def running_server(settings: ServerSettings) -> Iterator["Server"]:
+def running_server(settings: ServerSettings) -> Iterator[Server]:
     """Serve on background threads. It is warm on entry, and drains on exit.
 
     An exception in the block stops it at once instead.

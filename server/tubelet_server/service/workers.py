@@ -25,7 +25,7 @@ class Workers:
         for thread in self._threads:
             thread.start()
 
-    def schedule(self, strand: "Strand") -> None:
+    def schedule(self, strand: Strand) -> None:
         ready = self._made_ready.get(threading.get_ident())
         if ready is None:
             self._turns.put(strand)
@@ -48,7 +48,7 @@ class Workers:
                 elapsed = monotonic() - began
                 self.busy_seconds += elapsed
 
-    def _keep_one(self, ready: list["Strand"]) -> "Strand | None":
+    def _keep_one(self, ready: list[Strand]) -> Strand | None:
         """Choose this thread's next strand, and queue the rest. The device never waits its turn."""
         kept = ready[0] if ready and self._turns.empty() else None
         for strand in ready:

@@ -1,7 +1,5 @@
 """What goes into the temporal stage for a frame, and what comes out."""
 
-from __future__ import annotations
-
 from typing import Literal, NamedTuple
 
 import numpy as np

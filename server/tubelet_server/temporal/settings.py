@@ -1,7 +1,5 @@
 """A session's temporal settings, and the defaults that `tubelet tune` stores in a model file."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal, get_args
