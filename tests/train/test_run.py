@@ -5,11 +5,13 @@ import signal
 import subprocess
 import time
 
+import psutil
 import pytest
 import torch
 from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from tests.service.server_process import eventually
 from tests.train.scenes import (
     command,
     differing,
@@ -89,13 +91,25 @@ def test_a_run_stopped_after_every_step_equals_an_unbroken_one(
         )
 
 
-def test_a_killed_run_resumes_to_the_weights_of_an_unbroken_one(scenes, tmp_path):
+def has_ended(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def test_a_killed_run_leaves_no_worker_and_resumes_to_the_weights_of_an_unbroken_one(
+    scenes, tmp_path
+):
     settings, last = {"steps": 30, "validation_share": 0}, tmp_path / "killed" / "last.pt"
     flags = small_flags(**settings, save_minutes=0, workers=1)
     with subprocess.Popen(command("train", scenes, "--out", last.parent, *flags)) as process:
         while not last.exists() and process.poll() is None:
             time.sleep(0.01)
+        workers = psutil.Process(process.pid).children(recursive=True)
         process.kill()
+    assert workers
+    eventually(lambda: all(map(has_ended, workers)), timeout=30)
     assert 0 < torch.load(last, weights_only=True)["run"]["position"]["step"] < 30
     time.sleep(1)  # TensorBoard orders its files by the second in which they were opened
     resumed = train_small(scenes, last.parent, **settings)

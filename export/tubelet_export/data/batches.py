@@ -1,6 +1,7 @@
 """Padded batches, so that a step needs no loop over its images."""
 
 import os
+import sys
 from collections.abc import Generator
 from typing import NamedTuple
 
@@ -97,6 +98,8 @@ class Batches(TorchDataset[Batch]):
             sampler=numbers,
             num_workers=workers,
             pin_memory=pinned,
+            # Workers of Linux's default, a fork server, would outlive a trainer that is killed.
+            multiprocessing_context="fork" if workers and sys.platform == "linux" else None,
             worker_init_fn=_leave_process_group,
         )
 
