@@ -24,7 +24,9 @@ def server(tiny_model):
 
 @pytest.fixture(scope="module")
 def video(tmp_path_factory):
-    return write_h264(tmp_path_factory.mktemp("video") / "pan.mp4", panned(10), b_frames=0)
+    """All keyframes: if a busy machine makes the decoder skip one frame, the next is not lost."""
+    path = tmp_path_factory.mktemp("video") / "pan.mp4"
+    return write_h264(path, panned(10), b_frames=0, group=1)
 
 
 def bench(server, *arguments):
@@ -52,7 +54,8 @@ def test_a_clip_with_b_frames_repeats_with_unbroken_pictures_and_numbers(server,
 
 def test_the_search_replays_h264_and_reports_each_stage_as_json(server, video):
     report = json.loads(bench(server, video, "--fps=1", "--p99=20000", "--json").stdout)
-    assert (report["cameras"], report["content"], report["model"]["name"]) == (3, "packet", "tiny")
+    assert report["cameras"] == 3, report["trials"]
+    assert (report["content"], report["model"]["name"]) == ("packet", "tiny")
     assert [(t["cameras"], t["refused_cameras"]) for t in report["trials"]] == [
         (1, 0),
         (2, 0),
@@ -74,6 +77,12 @@ def test_dropped_frames_fail_a_trial_however_quick_the_rest_are(server, video):
     assert verdict == "3 cameras at 20 frames/s failed a p99 of 20000 ms (tiny on cpu)."
     row = next(line.split() for line in table if line.strip().endswith("fail"))
     assert float(row[5].rstrip("%")) > 50 and any("inference" in line for line in table)
+
+
+def test_a_crowd_of_cameras_at_a_full_server_is_counted_as_refused(server, video):
+    """Among so many, some refusals overtake the write that opens the session."""
+    workload = Workload(Clip.read(str(video), "auto", local=True), fps=1, p99=20, seconds=1)
+    assert run_trial(Connection(server.address), workload, cameras=300).refused_cameras == 297
 
 
 def test_a_server_that_stalls_cannot_hide_it(server, video):

@@ -21,6 +21,7 @@ from tubelet.v1.detector_pb2_grpc import DetectorServiceStub
 STAGES = tuple(pb.Timing.DESCRIPTOR.fields_by_name)
 _WARM_UP_SECONDS = 1.0  # sent, but not counted
 _PATIENCE_SECONDS = 30.0  # for a session to open, and for its last results
+_OPENING_TRIES = 20
 
 Call = grpc.aio.StreamStreamCall[pb.StreamRequest, pb.StreamResponse]
 
@@ -133,7 +134,9 @@ async def _run(connection: Connection, workload: Workload, cameras: int) -> Tria
     )
 
 
-async def _open(stub: Any, connection: Connection, workload: Workload) -> Call | None:
+async def _open(
+    stub: Any, connection: Connection, workload: Workload, tries: int = _OPENING_TRIES
+) -> Call | None:
     """Return an accepted session, or None if the server is full."""
     timeout = _WARM_UP_SECONDS + workload.seconds + 2 / workload.fps + _PATIENCE_SECONDS
     call = stub.Stream(metadata=connection.metadata, timeout=timeout)
@@ -143,6 +146,9 @@ async def _open(stub: Any, connection: Connection, workload: Workload) -> Call |
     except grpc.RpcError as error:
         if error.code() == grpc.StatusCode.RESOURCE_EXHAUSTED:
             return None
+        # When a refusal overtakes the write, grpc.aio puts this in the place of its status.
+        if error.code() == grpc.StatusCode.INTERNAL and tries > 1:
+            return await _open(stub, connection, workload, tries - 1)
         raise
     return call
 
