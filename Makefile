@@ -15,8 +15,9 @@ demo: $(VENV)/.server $(if $(subst $(SAMPLE),,$(VIDEO)),,$(SAMPLE))
 
 setup: $(VENV)/.dev
 
+# The workers fill the cores, so more threads for torch would only spin.
 test: setup
-	"$(BIN)/pytest" --numprocesses auto --maxprocesses 4 --dist loadfile
+	OMP_NUM_THREADS=1 "$(BIN)/pytest" --numprocesses auto --maxprocesses 4 --dist loadfile
 
 test-slow: setup
 	"$(BIN)/pytest" -m slow
