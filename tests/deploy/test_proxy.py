@@ -60,23 +60,24 @@ def deployed(tiny_model):
 
 @pytest.fixture(scope="module", autouse=True)
 def quiet_streams(deployed, tmp_path_factory):
-    """Two open sessions: through the shipped proxy, and through one with the default timeouts.
+    """Two open sessions: through the shipped proxy, and through one with short timeouts.
 
     They open before the first test, so that the others fill the minute that the last must wait.
     """
     checkout = Checkout(tmp_path_factory.mktemp("quiet") / "checkout")
     with deployed(checkout) as (servers, lay_out), ExitStack() as stack:
-        shipped, stock = lay_out("shipped"), lay_out("stock")
-        conf = stock.path("/etc/proxy/nginx.conf")
-        conf.write_text(re.sub(r"(?m)^ +\w*(body|send|read)_timeout .*", "", conf.read_text()))
+        shipped, hasty = lay_out("shipped"), lay_out("hasty")
+        conf = hasty.path("/etc/proxy/nginx.conf")
+        # Under the default of 60 s, which would race the server's keepalive ping.
+        conf.write_text(re.sub(r"((body|send|read)_timeout) \w+", r"\1 40s", conf.read_text()))
         streams = []
-        for proxy in shipped, stock:
+        for proxy in shipped, hasty:
             stack.enter_context(running_proxy(proxy, servers))
             stub = stack.enter_context(through(proxy))
             streams.append(stack.enter_context(OpenSession(stub, **OFF)))
         opened, ended = time.monotonic(), Future()
         streams[1].call.add_done_callback(lambda _: ended.set_result(time.monotonic() - opened))
-        yield *streams, ended
+        yield *streams, opened, ended
 
 
 @contextmanager
@@ -200,11 +201,11 @@ def test_secure_proxy_needs_tls_and_a_token(deployed, checkout):
 
 
 def test_stream_outlives_the_proxys_default_timeouts(quiet_streams):
-    kept, cut, cut_after_seconds = quiet_streams
+    kept, cut, opened, cut_after_seconds = quiet_streams
+    assert cut_after_seconds.result(timeout=120) > 30  # by its timeout, not by a fault
     with pytest.raises(grpc.RpcError):
         next(cut.results)
-    assert cut_after_seconds.result() > 30  # by a timeout of 60, not by a fault
-    time.sleep(1)
+    time.sleep(max(opened + 62 - time.monotonic(), 0))
     frames = clip(20)  # 2.6 MB, which is past the default limit on a request too
     kept.send(*frames)
     assert [result.status for result in kept.finish()] == [OK] * len(frames)
