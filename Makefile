@@ -2,6 +2,8 @@ PYTHON ?= python$(shell cat .python-version)
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 export PATH := $(BIN):$(CURDIR)/.tools/bin:$(PATH)
+# `setup` compiles nothing ahead, and hundreds of test processes import the same modules.
+unexport PYTHONDONTWRITEBYTECODE
 
 # The shell reads VIDEO from the environment, so a path with spaces or quotes stays one word.
 SAMPLE := demo/bikes.mp4
@@ -50,7 +52,7 @@ $(VENV)/.server $(VENV)/.cuda: $(VENV)/.%: pyproject.toml | $(VENV)/pyvenv.cfg
 
 # Selective search takes OpenCV from a folder of its own: see docs/training.md.
 $(VENV)/.dev: pyproject.toml | $(VENV)/pyvenv.cfg
-	"$(BIN)/python" -m pip install --quiet --editable ".[dev]"
+	"$(BIN)/python" -m pip install --quiet --no-compile --editable ".[dev]"
 	"$(BIN)/python" -m pip install --quiet --no-deps --upgrade --target "$(VENV)/opencv-contrib" \
 		opencv-contrib-python-headless
 	touch $@
