@@ -5,7 +5,7 @@ import numpy as np
 from tests.engine import twins
 from tubelet_server.engine import ops
 from tubelet_server.engine.cpu import Cpu
-from tubelet_server.engine.gpu.layers import ON_MAPS, DepthwiseLayer
+from tubelet_server.engine.gpu.layers import ON_MAPS
 from tubelet_server.engine.gpu.operators import channels_first
 from tubelet_server.model_file import Pooling, Preprocessing
 
@@ -18,10 +18,7 @@ def run_every_kernel(device):
     maps = [rng.normal(size=(2, side, side, 3)).astype(np.float16) for side in (64, 32)]
     maps = [xp.asarray(each.astype(device.dtype)) for each in maps]
     planes = channels_first(maps[1][:, :5, :4])
-    window = {"strides": [2, 1], "pads": [1, 2, 1, 0]}
-    weights = rng.normal(size=(3, 1, 3, 3)).astype(np.float32) / 3
     outputs = [
-        DepthwiseLayer(device, weights, None, window, True, device.dtype)(planes),
         ops.preprocess(device, [frame], Preprocessing(9, 20, size_divisor=4)),
         ops.propose(device, boxes, scores, 0.6, 40),
         ops.roi_pool(device, regions, maps, Pooling("align", 2, (8, 16))),

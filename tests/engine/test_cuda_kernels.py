@@ -33,7 +33,7 @@ def test_every_kernel_compiles_for_a_real_chip_with_its_real_types(monkeypatch):
     monkeypatch.setattr(dispatcher, "get_current_device", lambda: chip)
     device = StandInGpu()
     run_every_kernel(device)
-    assert len(device.launched) == 10
+    assert len(device.launched) == 9
     for kernel, call in device.launched.items():
         ptx, _ = cuda.compile_ptx(thread_of(kernel), tuple(map(typeof, call)), cc=(9, 0))
         assert ".target sm_90" in ptx

@@ -55,9 +55,8 @@ def parsed(body, outputs="float[] features"):
         f'<ir_version: 10, opset_import: ["": 20]> stage (float[1, 4, 6, 6] x) => ({outputs}) '
         f"{{ {body} }}"
     )
-    for name, shape in {"w": (4, 4, 1, 1), "taps": (4, 1, 3, 5), "bias": (4,)}.items():
-        weights = np.random.default_rng(0).normal(size=shape).astype("f4")
-        stage.graph.initializer.append(helper.make_tensor(name, 1, shape, weights))
+    weights = np.random.default_rng(0).normal(size=(4, 4, 1, 1)).astype("f4")
+    stage.graph.initializer.append(helper.make_tensor("w", 1, weights.shape, weights))
     return stage
 
 
@@ -73,21 +72,6 @@ def parsed(body, outputs="float[] features"):
     ],
 )
 def test_fusing_keeps_the_order_of_adds_and_relus(body, open_device):
-    x = np.random.default_rng(1).normal(size=(1, 4, 6, 6)).astype("f4")
-    assert_close(parsed(body), {"x": x}, open_device())
-
-
-@pytest.mark.parametrize("open_device", DEVICES)
-@pytest.mark.parametrize(
-    "body",
-    [
-        "features = Conv<group=4>(x, taps)",
-        "a = Conv<group=4, pads=[1, 2, 0, 3], strides=[1, 2]>(x, taps, bias)  features = Relu(a)",
-        "a = Conv<group=4, pads=[1, 2, 1, 2]>(x, taps, bias)  features = Add(a, x)",
-        "features = Conv<group=4, dilations=[2, 1]>(x, taps)",
-    ],
-)
-def test_depthwise_convolutions_of_any_window(body, open_device):
     x = np.random.default_rng(1).normal(size=(1, 4, 6, 6)).astype("f4")
     assert_close(parsed(body), {"x": x}, open_device())
 

@@ -285,22 +285,3 @@ def pool_windows(
                 value = float32(maps[uint64(frame), uint64(y), uint64(x), uint64(channel)])
                 best, total = max(best, value), total + value
         out[frame, line, column, channel] = best if largest else total / float32(taps[0] * taps[1])
-
-
-@_portable
-def filter_channels(
-    row: int, column: int, channel: int, maps: Array, filters: Array, bias: Array, strides: Any,
-    pads: Any, least: Any, out: Array,
-) -> None:  # fmt: skip
-    """A depthwise convolution by `filters` (R, S, C), with the grid of `pool_windows`.
-
-    least: the lowest value to write, so 0 for a ReLU.
-    """
-    frame, line, own = uint64(row // out.shape[1]), row % out.shape[1], uint64(channel)
-    top, left = line * strides[0] - pads[0], column * strides[1] - pads[1]
-    total = bias[own]
-    for i in range(max(-top, 0), min(filters.shape[0], maps.shape[1] - top)):
-        for j in range(max(-left, 0), min(filters.shape[1], maps.shape[2] - left)):
-            value = float32(maps[frame, uint64(top + i), uint64(left + j), own])
-            total += value * filters[uint64(i), uint64(j), own]
-    out[frame, uint64(line), uint64(column), own] = max(total, least)

@@ -83,36 +83,6 @@ class Layer:
         return result
 
 
-class DepthwiseLayer:
-    """A Conv with a filter for each channel, and its Relu. cuDNN is several times slower at it."""
-
-    def __init__(
-        self, device: Gpu, weights: Array, bias: Array | None, attributes: dict[str, Any],
-        relu: bool, dtype: Any,
-    ) -> None:  # fmt: skip
-        self._device, self._window, self._dtype = device, window_of(attributes), dtype
-        self._least = np.float32(0 if relu else -np.inf)
-        filters = np.ascontiguousarray(weights[:, 0].transpose(1, 2, 0), np.float32)
-        self._filters = device.xp.asarray(filters)
-        self._bias = device.xp.asarray(np.zeros(len(weights), "f4") if bias is None else bias)
-
-    @staticmethod
-    def fits(weights: Array, attributes: dict[str, Any]) -> bool:
-        by_channel = weights.ndim == 4 and weights.shape[:2] == (attributes.get("group", 1), 1)
-        return by_channel and max(window_of(attributes).dilations) == 1
-
-    def __call__(self, planes: Array) -> Array:
-        device, window, (*taps, channels) = self._device, self._window, self._filters.shape
-        maps = _packed(device.xp, planes, channels, device.dtype)
-        rows, columns = window.positions(planes.shape[2:], taps)
-        out = device.xp.empty((len(maps), rows, columns, channels), self._dtype)
-        how = (self._filters, self._bias, window.strides, window.pads[:2], self._least)
-        device.launch(
-            kernels.filter_channels, (len(maps) * rows, columns, channels), maps, *how, out
-        )
-        return channels_first(out)
-
-
 def _packed(xp: Any, planes: Array, channels: int, dtype: Any) -> Array:
     """Return contiguous (B, H, W, channels), filled up with zeros. Mostly, that takes no copy."""
     maps = channels_last(planes)

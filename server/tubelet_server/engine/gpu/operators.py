@@ -98,13 +98,7 @@ def _softmax(xp: Any, x: Array, axis: int = -1) -> Array:
 def _mean(
     _: Any, x: Array, axes: list[int], keepdims: int = 1, noop_with_empty_axes: int = 0
 ) -> Array:
-    """An axis at a time, in the order of memory: CuPy is slow to sum many values into a few."""
-    order = sorted(range(x.ndim), key=lambda axis: -x.strides[axis])
-    x, reduced = x.transpose(order), tuple(axis % x.ndim for axis in axes)
-    for axis in sorted(map(order.index, reduced)):
-        x = x.mean(axis, np.float32, keepdims=True)
-    x = x.transpose(np.argsort(order).tolist())
-    return x if keepdims else x.squeeze(reduced)
+    return x.mean(tuple(axes), np.float32, keepdims=bool(keepdims))
 
 
 _UFUNCS = {

@@ -13,7 +13,7 @@ import onnx
 from onnx import numpy_helper
 
 from tubelet_server.engine.cut import attributes, needed_for
-from tubelet_server.engine.gpu.layers import ON_MAPS, DepthwiseLayer, Gpu, Layer
+from tubelet_server.engine.gpu.layers import ON_MAPS, Gpu, Layer
 from tubelet_server.engine.gpu.operators import OPERATORS, TAKE_SETTINGS
 from tubelet_server.engine.kernels import Array
 
@@ -60,11 +60,10 @@ class Program:
         # fp16 is too coarse for logits and offsets: near ties would send NMS another way.
         dtype = self._device.dtype if inner else np.float32
         weights, bias = (known[name] for name in [*node.input, ""][1:3])
-        relu, settings = any(each.op_type == "Relu" for each in fused), attributes(node)
+        relu = any(each.op_type == "Relu" for each in fused)
+        layer = Layer(self._device, weights, bias, attributes(node), relu, dtype)
         made = [each.output[0] for each in (node, *fused)]
         addends = [name for each in fused for name in each.input if name not in made]
-        kind = Layer if addends or not DepthwiseLayer.fits(weights, settings) else DepthwiseLayer
-        layer = kind(self._device, weights, bias, settings, relu, dtype)
         self._on_device.add(made[-1])
         self._steps.append(_Step(layer, [node.input[0], *addends], made[-1:]))
 
