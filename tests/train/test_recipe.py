@@ -60,3 +60,7 @@ def test_the_guide_lists_every_setting_and_recipe():
     guide = (Path(__file__).parents[2] / "docs/training.md").read_text()
     names = {*Recipe().lasting(), *vars(Recipe().run), *(file.stem for file in SHIPPED.iterdir())}
     assert not names - set(re.findall(r"`([\w-]+)`", guide))
+
+
+def test_a_list_that_is_given_as_none_stays_unset():
+    assert read_recipe(None, {"anchor_sizes": None}) == read_recipe(None)

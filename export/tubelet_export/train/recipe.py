@@ -61,7 +61,7 @@ def read_recipe(recipe: str | None = None, overrides: Mapping[str, Any] | None =
     values = {} if recipe is None else _known(_read(recipe), recipe)
     grouped: dict[str, dict[str, Any]] = {group: {} for group in _GROUPS}
     for name, value in (values | _known(_flat(overrides or {}), "--set")).items():
-        if name in _LISTS and not isinstance(value, list | tuple):
+        if name in _LISTS and not isinstance(value, list | tuple | None):
             value = [word.strip() for word in str(value).strip("[]").split(",") if word.strip()]
         grouped[_GROUP_OF[name]][name] = value
     try:
