@@ -53,7 +53,7 @@ def test_lanes_and_recordings_do_not_disturb_each_other(model, frames):
         found = list(pool.map(detect, range(60)))
     for turn, batch in enumerate(batches):
         alone = engine.detect(batch)
-        # Before NMS, fp16 swaps a few near ties. tests/test_parity.py holds the final boxes to 99%.
+        # Before NMS, fp16 may swap near ties. tests/test_parity.py holds the final boxes to 99%.
         assert agreement(WholePlan(model)(batch, 0.05), alone).share >= 0.9
         for again in found[turn :: len(batches)]:
             assert [each.boxes.tolist() for each in again] == [
